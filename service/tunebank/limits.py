@@ -1,0 +1,19 @@
+"""The stated limits on input. docs/http.md lists them."""
+
+MIB = 1 << 20
+
+BODY_BYTES = 256 * MIB  # as sent, and again after gunzip
+SMALL_BODY_BYTES = 32 * MIB  # lookups
+CONFIG_BYTES = MIB  # one algorithm or config message
+MEASUREMENTS = 2_000_000  # in one upload
+TARGETS = 1_000  # in one upload
+BANS = 10_000  # in one denylist
+LOOKUPS = 10_000  # in one request
+PAGE_SIZE = 1_000
+OPERATION_ID_BYTES = 2_000  # PostgreSQL indexes no more than 2,704
+OPERATION_TEXT_CHARS = 4 * MIB
+LABEL_CHARS = 256  # sources, workloads, jobs, channels, target parts
+REASON_CHARS = 2_000
+NESTING = 64  # messages inside messages
+ATTRIBUTE_NESTING = 16  # FFI dictionaries inside dictionaries
+RUN_TIME_SECONDS = 10**9

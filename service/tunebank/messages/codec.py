@@ -1,0 +1,176 @@
+"""Messages from and to their three encodings."""
+
+import io
+import json
+import re
+from collections.abc import Iterable
+from typing import Any, Literal, TypeVar
+
+from google.protobuf import json_format, text_format
+from google.protobuf.message import DecodeError, Message
+
+from tunebank import limits
+from tunebank.errors import InvalidInput, TooLarge, brief
+from tunebank.messages.canonical import anys, unpack
+from tunebank.messages.files_pb2 import OpaqueAny
+from tunebank.messages.pool import POOL, TYPE_URL_PREFIX
+
+Encoding = Literal["binary", "json", "text"]
+M = TypeVar("M", bound=Message)
+
+_OPAQUE_URL = TYPE_URL_PREFIX + OpaqueAny.DESCRIPTOR.full_name
+# Tags of low-numbered fields are control characters, which no text holds.
+_CONTROL = re.compile(rb"[\x00-\x08\x0b\x0e-\x1f]")
+_JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*[{\[]")
+_SPACE = re.compile(r"\s*")
+# The parsers raise more than their own ParseError: `"@type": 3` is an AttributeError.
+_REFUSALS = (ValueError, TypeError, AttributeError, LookupError, OverflowError, DecodeError)
+_TOO_DEEP = f"messages are nested more than {limits.NESTING} deep"
+_UNKNOWN_FIELD = (
+    "; if the field is real, this release is older than the producer: upgrade, "
+    "or send the binary form, whose unknown fields are kept"
+)
+
+
+def sniff(data: bytes) -> Encoding:
+    if _CONTROL.search(data, 0, 4096):
+        return "binary"
+    return "json" if _JSON_START.match(data) else "text"
+
+
+def decode(data: bytes, encoding: Encoding, kind: type[M]) -> M:
+    if encoding == "binary":
+        return from_binary(data, kind)
+    if encoding == "text":
+        return from_text(as_text(data), kind)
+    return from_json(json_document(data), kind)
+
+
+def as_text(data: bytes) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise InvalidInput(f"byte {error.start} is not UTF-8: save the file as UTF-8") from error
+
+
+def from_binary(data: bytes, kind: type[M]) -> M:
+    try:
+        message = kind.FromString(data)
+    except DecodeError as error:
+        if "alloc" in str(error).lower() or "memory" in str(error).lower():
+            raise TooLarge("the message needs too much memory: split it") from error
+        raise InvalidInput(
+            f"not a binary {kind.DESCRIPTOR.name}: it is truncated, damaged or another message"
+        ) from error
+    return _whole(message)
+
+
+def from_text(text: str, kind: type[M], first_line: int = 1) -> M:
+    """`first_line` is where `text` starts in its file. An error's details hold its `place`."""
+    message = kind()
+    lines: Iterable[str] = io.StringIO(text)
+    try:
+        text_format.ParseLines(  # type: ignore[attr-defined]
+            lines, message, descriptor_pool=POOL, max_recursion_depth=limits.NESTING
+        )
+    except text_format.ParseError as error:
+        # The parser quotes the whole line, which may be megabytes of HLO, before its reason.
+        reason = re.sub(r"^\d+(:\d+)? : ('.*': )?", "", str(error), flags=re.S)
+        place = ((error.GetLine() or text.count("\n") + 1) + first_line - 1, error.GetColumn() or 1)
+        hint = _UNKNOWN_FIELD if "has no field named" in reason else ""
+        if not hint and place[0] >= text.rstrip().count("\n") + first_line:
+            hint = "; the file may be truncated"
+        raise InvalidInput(
+            f"line {place[0]}, column {place[1]}: {brief(reason).rstrip('.')}{hint}",
+            {"place": place},
+        ) from error
+    except _REFUSALS as error:
+        raise InvalidInput(f"not a text {kind.DESCRIPTOR.name}: {brief(str(error))}") from error
+    return _whole(message)
+
+
+def json_documents(data: bytes) -> list[Any]:
+    """The JSON values in `data`, of which there are several if a producer appended."""
+    text, documents, at = as_text(data), [], 0
+    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
+    try:
+        while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
+            document, at = decoder.raw_decode(text, at)
+            documents.append(document)
+    except RecursionError as error:
+        raise InvalidInput(_TOO_DEEP) from error
+    except ValueError as error:
+        raise InvalidInput(f"not valid JSON, or truncated: {brief(str(error))}") from error
+    return documents
+
+
+def json_document(data: bytes) -> Any:
+    documents = json_documents(data)
+    if len(documents) != 1:
+        raise InvalidInput(f"expected one JSON object, found {len(documents)} values")
+    return documents[0]
+
+
+def from_json(document: Any, kind: type[M]) -> M:
+    if not isinstance(document, dict):
+        raise InvalidInput(f"a JSON {kind.DESCRIPTOR.name} must be an object")
+    message = kind()
+    try:
+        json_format.ParseDict(
+            document, message, descriptor_pool=POOL, max_recursion_depth=limits.NESTING
+        )
+    except RecursionError as error:
+        raise InvalidInput(_TOO_DEEP) from error
+    except (json_format.ParseError, *_REFUSALS) as error:
+        reason = re.sub(r"Failed to parse \w+ field: ", "", str(error).partition("\n")[0])
+        field = re.findall(r"Failed to parse (\w+) field", str(error))
+        hint = _UNKNOWN_FIELD if "has no field named" in reason else ""
+        where = ".".join(field) + ": " if field and " at " not in reason else ""
+        raise InvalidInput(brief(where + reason, 400).rstrip(".") + hint) from error
+    if _OPAQUE_URL.encode() in message.SerializePartialToString():
+        for packed in anys(message):
+            if packed.type_url == _OPAQUE_URL:
+                packed.ParseFromString(packed.value)
+    return _whole(message)
+
+
+def to_json(message: Message) -> Any:
+    """Canonical proto3 JSON, as Python values."""
+    try:
+        return json_format.MessageToDict(message, descriptor_pool=POOL)
+    except (json_format.Error, *_REFUSALS):
+        printable = type(message).FromString(message.SerializeToString())
+        for packed in anys(printable):
+            if not _prints(packed):
+                packed.value, packed.type_url = packed.SerializeToString(), _OPAQUE_URL
+        return json_format.MessageToDict(printable, descriptor_pool=POOL)
+
+
+def to_text(message: Message) -> str:
+    return text_format.MessageToString(message, descriptor_pool=POOL)
+
+
+def _prints(packed: Any) -> bool:
+    try:
+        json_format.MessageToDict(packed, descriptor_pool=POOL)
+    except (json_format.Error, *_REFUSALS):
+        return False
+    return unpack(packed) is not None
+
+
+def _whole(message: M) -> M:
+    if not message.IsInitialized():
+        missing = message.FindInitializationErrors()[0]  # type: ignore[attr-defined]
+        raise InvalidInput(f"the required field {missing} is missing")
+    return message
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        seen = set()
+        for name, _ in pairs:
+            if name in seen:
+                raise ValueError(f"the key {name!r} is repeated")
+            seen.add(name)
+    return found

@@ -1,0 +1,39 @@
+"""Our messages, in a descriptor pool of their own.
+
+They have the producers' names, so in the default pool they would clash with TensorFlow's.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
+from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
+from google.protobuf.message import Message
+
+FILES = descriptor_pb2.FileDescriptorSet.FromString(
+    Path(__file__).with_name("descriptors.binpb").read_bytes()
+).file
+POOL = descriptor_pool.DescriptorPool()
+for _file in FILES:
+    POOL.AddSerializedFile(_file.SerializeToString())
+
+TYPE_URL_PREFIX = "type.googleapis.com/"
+
+
+def message_class(name: str) -> type[Message]:
+    """The class for a full name or a type URL. Raises KeyError for an unknown one."""
+    return message_factory.GetMessageClass(POOL.FindMessageTypeByName(name.rpartition("/")[2]))
+
+
+def definitions(file_name: str) -> dict[str, Any]:
+    """What a stock `_pb2` module would define for the file."""
+    file = POOL.FindFileByName(file_name)
+    found: dict[str, Any] = {"DESCRIPTOR": file}
+    for name, enum in file.enum_types_by_name.items():
+        found[name] = EnumTypeWrapper(enum)
+        found.update((value.name, value.number) for value in enum.values)
+    for name, message in file.message_types_by_name.items():
+        found[name] = message_factory.GetMessageClass(message)
+        for nested in message.nested_types:
+            setattr(found[name], nested.name, message_factory.GetMessageClass(nested))
+    return found

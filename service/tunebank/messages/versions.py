@@ -1,0 +1,33 @@
+"""`ComputeCapability` and `CudnnVersion` as text, under both sets of field numbers."""
+
+from typing import TypeVar
+
+from tunebank.errors import InvalidInput
+from tunebank.messages.autotuning_pb2 import ComputeCapability, CudnnVersion
+
+V = TypeVar("V", ComputeCapability, CudnnVersion)
+_PARTS = {
+    ComputeCapability.DESCRIPTOR: ("major", "minor"),
+    CudnnVersion.DESCRIPTOR: ("major", "minor", "patch"),
+}
+
+
+def version_text(message: ComputeCapability | CudnnVersion) -> str:
+    """Empty if it is all zeros, which is how producers say that they don't know."""
+    parts = _PARTS[message.DESCRIPTOR]
+    old, new = ([getattr(message, part + end) for part in parts] for end in ("", "_version"))
+    if any(old) and any(new) and old != new:
+        raise InvalidInput(
+            f"{message.DESCRIPTOR.name} gives major {old} and major_version {new}: give one"
+        )
+    numbers = old if any(old) else new
+    return ".".join(map(str, numbers)) if any(numbers) else ""
+
+
+def version_message(kind: type[V], text: str, *, old: bool, new: bool) -> V | None:
+    """None if `text` is unknown or, like an AMD name, not made of numbers."""
+    if not text[:1].isdigit():
+        return None
+    endings = [""] * old + ["_version"] * new
+    numbers = dict(zip(_PARTS[kind.DESCRIPTOR], map(int, text.split(".")), strict=True))
+    return kind(**{part + end: number for part, number in numbers.items() for end in endings})
