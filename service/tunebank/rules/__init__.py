@@ -1,0 +1,1 @@
+"""What Tunebank believes: targets, measurements, and how a winner is chosen. No I/O."""

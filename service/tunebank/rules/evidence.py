@@ -1,0 +1,110 @@
+"""All that the winner rule needs to know of one operation on one target, in bounded space."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+from msgspec import Struct
+
+from tunebank.rules.ids import content_id
+from tunebank.rules.model import Key, Measurement
+
+WINDOW_SOURCES = 32  # per algorithm
+WINDOW_SAMPLES = 5  # per source
+WINDOW_VOTES = 256
+SUSPECT_FROM = 3
+
+
+class Origin(Struct, frozen=True):
+    """Who measured. `upload` numbers rise in commit order."""
+
+    upload: int
+    source: int
+    voter: int
+    workload: str
+
+
+@lru_cache(maxsize=4096)
+def _handle(name: str) -> int:
+    return content_id(name.encode())
+
+
+def origin(upload: int, source: str, job: str, workload: str) -> Origin:
+    """The ranks of a job share their picks, so together they have one vote."""
+    return Origin(upload, _handle(source), _handle(f"job\0{job}" if job else source), workload)
+
+
+class Candidate(Struct, array_like=True, gc=False):
+    times: dict[int, list[int]]
+    """Samples by source, both oldest first. A source that leaves the window starts afresh."""
+    median_ns: int = 0
+    scratch_bytes: int = 0
+    clean: bool = False
+    """It has had a time or a vote."""
+    failures: int = 0
+    wrong_at: int = 0
+    """The newest upload with a wrong answer."""
+    envelope: bytes = b""
+
+    def samples(self) -> list[int]:
+        return [time for times in self.times.values() for time in times]
+
+
+class Evidence(Struct, array_like=True, gc=False):
+    candidates: dict[int, Candidate] = {}
+    votes: list[tuple[int, int]] = []
+    """Distinct pairs of voter and algorithm, oldest first."""
+    suspect_at: int = 0
+    """The newest upload with a log that doubts the reference."""
+    keys: tuple[Key, ...] = ()
+
+    def add(self, by: Origin, measurements: Sequence[Measurement], key: Key | None = None) -> None:
+        """Takes in one trial. Trials must come in commit order."""
+        if key and key not in self.keys:
+            self.keys = tuple(sorted((*self.keys, key)))
+        candidates, source, wrong = self.candidates, by.source, False
+        for measurement in measurements:
+            candidate = candidates.get(measurement.algorithm)
+            if candidate is None:
+                candidate = candidates[measurement.algorithm] = Candidate({})
+            if failure := measurement.failure:
+                candidate.failures += 1
+                if failure.wrong_answer:
+                    candidate.wrong_at, wrong = by.upload, True
+                continue
+            candidate.clean = True
+            # Maxima, so that the order of arrival can't matter.
+            if measurement.scratch_bytes > candidate.scratch_bytes:
+                candidate.scratch_bytes = measurement.scratch_bytes
+            if measurement.envelope > candidate.envelope:
+                candidate.envelope = measurement.envelope
+            if not (time := measurement.time_ns):
+                self._vote((by.voter, measurement.algorithm))
+            elif times := candidate.times:
+                times[source] = [*times.pop(source, ())[1 - WINDOW_SAMPLES :], time]
+                if len(times) > WINDOW_SOURCES:
+                    del times[next(iter(times))]
+                candidate.median_ns = median([median(own) for own in times.values()])
+            else:
+                times[source], candidate.median_ns = [time], time
+        if wrong and doubts_reference(measurements):
+            self.suspect_at = by.upload
+
+    def _vote(self, vote: tuple[int, int]) -> None:
+        if vote in self.votes:
+            self.votes.remove(vote)
+        self.votes.append(vote)
+        del self.votes[:-WINDOW_VOTES]
+
+
+def median(times: list[int]) -> int:
+    if len(times) == 1:
+        return times[0]
+    ordered = sorted(times)
+    return (ordered[len(times) // 2] + ordered[(len(times) - 1) // 2]) // 2
+
+
+def doubts_reference(log: Sequence[Measurement]) -> bool:
+    """Three or more candidates, and most of those that were compared, disagree with it."""
+    disagree = {m.algorithm for m in log if m.failure and m.failure.wrong_result}
+    compared = {m.algorithm for m in log if not m.failure or m.failure.wrong_answer}
+    return len(disagree) >= SUSPECT_FROM and 2 * len(disagree) > len(compared)

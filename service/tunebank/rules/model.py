@@ -1,0 +1,134 @@
+"""The nouns that pass between the formats, the rules and the store.
+
+Structs marked `array_like` are stored by position: add fields only at the end, with a default.
+"""
+
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from tunebank.rules.targets import Target
+
+RESULT = ""
+"""The config kind of an `AutotuneResult`. Algorithms of different config kinds never compete."""
+
+NAMED, DESCRIBED, DERIVED = range(3)
+
+
+class Algorithm(Struct, frozen=True, gc=False):
+    id: int
+    family: int
+    """Shared by the algorithms that differ only in workspace size."""
+    alias: int | None
+    """The family that a denylist would name it by."""
+    kind: str
+    """The kind of operation that it suggests: conv, gemm, fusion, ..."""
+    type: str
+    data: bytes
+    """Canonical bytes of a message of that type."""
+    workspace_bytes: int
+    summary: str
+
+
+Algorithms = Mapping[int, Algorithm]
+
+
+class Operation(Struct, frozen=True, gc=False):
+    id: str
+    kind: str
+    summary: str = ""
+    text: str = ""
+    shape: str = ""
+    """The result's shape, by which a wrong answer in an unpooled log reaches it."""
+    convolution: str = ""
+    """Hash of the HLO by which a denylist names it."""
+    origin: int = NAMED
+    """A description replaces a bare name, and the text that gave the id replaces both."""
+    unpooled: bool = False
+
+
+class Failure(Struct, array_like=True, frozen=True, gc=False):
+    wrong_result: bool
+    redzone: bool
+    data: bytes
+    """A serialized `FailureResult`."""
+
+    @property
+    def wrong_answer(self) -> bool:
+        return self.wrong_result or self.redzone
+
+
+class Measurement(Struct, array_like=True, omit_defaults=True, gc=False):
+    algorithm: int
+    time_ns: int = 0
+    """0 if it was not timed."""
+    scratch_bytes: int = 0
+    envelope: bytes = b""
+    """What a format needs beside key and algorithm to write it back. Opaque to rules and store."""
+    failure: Failure | None = None
+
+
+Key = tuple[str, bytes]
+"""A format's name, and what it needs to file an entry for one operation and target."""
+
+
+class Trial(Struct, gc=False):
+    """One log or entry: measurements that were taken together."""
+
+    operation: Operation
+    target: Target
+    measurements: list[Measurement]
+    key: Key | None = None
+
+
+class Denial(Struct, frozen=True):
+    """One algorithm that a denylist names for one convolution."""
+
+    convolution: str
+    target: Target
+    algorithm: Algorithm
+    envelope: bytes
+
+
+class Upload(Struct):
+    """A parsed request, ready for the store."""
+
+    identity: str
+    content: str
+    """Hash of the body and parameters. Differs from `identity` under an idempotency key."""
+    format: str
+    source: str
+    workload: str
+    job: str
+    name: str
+    token: str
+    config: str
+    trials: list[Trial]
+    algorithms: dict[int, Algorithm]
+    denials: list[Denial]
+    notes: list[str]
+
+
+class Pick(Struct, array_like=True, frozen=True, gc=False):
+    """What a file needs to know of a winner. It holds no time, so new timings don't change it."""
+
+    algorithm: int
+    scratch_bytes: int
+    envelope: bytes
+    keys: tuple[Key, ...]
+
+
+class Entry(Struct, array_like=True, gc=False):
+    """A winner in an export or a snapshot."""
+
+    operation: str
+    config: str
+    target: int
+    kind: str
+    pick: Pick
+    barred_on: list[dict[str, str]] = []
+    """Other targets, as parts, that the algorithm must not reach."""
+
+    @property
+    def case(self) -> tuple[str, str, int]:
+        return self.operation, self.config, self.target

@@ -1,0 +1,120 @@
+"""What keeps an algorithm from winning, or makes it win: wrong answers, bans, pins and reviews."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from typing import Literal
+
+from msgspec import Struct
+
+from tunebank.rules.evidence import Evidence
+from tunebank.rules.model import Algorithm, Algorithms
+from tunebank.rules.targets import Target, matches, may_match
+
+Kind = Literal["ban", "pin", "clear", "withhold"]
+EVERY_OPERATION = "*"
+
+
+class Ruling(Struct, frozen=True):
+    kind: Kind
+    scope: str
+    target: dict[str, str]
+    algorithm: int | None
+    """None for every algorithm."""
+    family: int | None
+    after_upload: int
+    """The newest upload when it was made."""
+    from_upload: bool = False
+
+    def holds_on(self, target: Target) -> bool:
+        """A file rarely states its whole target, so what it forbids holds wherever it may apply."""
+        return (may_match if self.from_upload else matches)(target, self.target)
+
+    def covers(self, algorithm: Algorithm) -> bool:
+        return self.family is None or self.family in (algorithm.family, algorithm.alias)
+
+
+def scope(by: Literal["operation", "shape", "convolution"], value: str) -> str:
+    return f"{by}:{value}"
+
+
+class Rulebook:
+    """The rulings in force."""
+
+    def __init__(self, rulings: Iterable[Ruling]) -> None:
+        self._by_scope: dict[str, list[Ruling]] = defaultdict(list)
+        for ruling in rulings:
+            self._by_scope[ruling.scope].append(ruling)
+
+    def __bool__(self) -> bool:
+        return bool(self._by_scope)
+
+    def about(self, operation: str, shape: str, convolution: str) -> list[Ruling]:
+        """Those for one operation on any target, oldest first within a scope."""
+        if not self._by_scope:
+            return []
+        scopes = (
+            EVERY_OPERATION,
+            scope("operation", operation),
+            scope("shape", shape),
+            scope("convolution", convolution),
+        )
+        return [ruling for name in scopes for ruling in self._by_scope.get(name, ())]
+
+
+class Bars(Struct, array_like=True, gc=False):
+    """What the rulings and wrong answers come to, for one operation on one target."""
+
+    withdrawn: dict[int, str] = {}
+    """Why, by algorithm: quarantined, withheld or banned."""
+    suspect: bool = False
+    pin: int | None = None
+
+
+def bars(
+    evidence: Evidence, algorithms: Algorithms, target: Target, rulings: Sequence[Ruling]
+) -> Bars | None:
+    """None in the usual case, where nothing limits the choice."""
+    wrong = [(algorithms[key], c.wrong_at) for key, c in evidence.candidates.items() if c.wrong_at]
+    if not wrong and not rulings:
+        return None
+    rulings = [
+        ruling
+        for ruling in rulings
+        if ruling.holds_on(target)
+        and (ruling.kind != "pin" or ruling.algorithm in evidence.candidates)
+    ]
+    pin = next((ruling for ruling in reversed(rulings) if ruling.kind == "pin"), None)
+    quarantined = {a.family for a, upload in wrong if not _cleared(rulings, a, upload)}
+    found = Bars(pin=pin.algorithm if pin else None)
+    for key in evidence.candidates:
+        algorithm = algorithms[key]
+        if algorithm.family in quarantined:
+            found.withdrawn[key] = "quarantined"
+        elif ruling := next(iter(forbidding(rulings, algorithm)), None):
+            found.withdrawn[key] = "banned" if ruling.kind == "ban" else "withheld"
+    doubts = [r.after_upload for r in rulings if r.kind == "withhold" and r.family is None]
+    doubted_at = max([evidence.suspect_at, *doubts])
+    reviews = [r for r in rulings if r.kind == "pin" or (r.kind == "clear" and r.family is None)]
+    found.suspect = doubted_at > max((r.after_upload for r in reviews), default=0)
+    return found if found.withdrawn or found.suspect or pin else None
+
+
+def forbidding(rulings: Sequence[Ruling], algorithm: Algorithm) -> list[Ruling]:
+    """The bans of the algorithm, and the wrong answers of unpooled logs that nobody has cleared."""
+    return [
+        ruling
+        for ruling in rulings
+        if ruling.family is not None
+        and ruling.covers(algorithm)
+        and (
+            ruling.kind == "ban"
+            or (ruling.kind == "withhold" and not _cleared(rulings, algorithm, ruling.after_upload))
+        )
+    ]
+
+
+def _cleared(rulings: Sequence[Ruling], algorithm: Algorithm, upload: int) -> bool:
+    return any(
+        ruling.kind == "clear" and ruling.after_upload >= upload and ruling.covers(algorithm)
+        for ruling in rulings
+    )

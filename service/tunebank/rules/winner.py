@@ -1,0 +1,148 @@
+"""The winner rule: one pure function, behind every lookup and export."""
+
+from collections import Counter
+from typing import Literal
+
+from msgspec import Struct
+
+from tunebank.rules.evidence import Evidence
+from tunebank.rules.model import Algorithms, Pick
+from tunebank.rules.rulings import Bars
+
+Policy = Literal["robust", "fastest", "xla"]
+NOISE_PERCENT = 1
+XLA_MARGIN_NS = 2_000
+
+
+class Verdict(Struct, array_like=True, gc=False):
+    algorithm: int | None
+    basis: str
+    """`time`, `votes` or `pin`; or, with no algorithm, why there is no winner."""
+    median_ns: int = 0
+    scratch_bytes: int = 0
+    samples: int = 0
+    sources: int = 0
+    votes: int = 0
+    spread_ns: int = 0
+    runner_up: int | None = None
+    runner_up_ns: int = 0
+
+
+def choose(
+    evidence: Evidence,
+    algorithms: Algorithms,
+    bars: Bars | None = None,
+    policy: Policy = "robust",
+    max_scratch_bytes: int | None = None,
+) -> Verdict:
+    if bars and bars.suspect:
+        return Verdict(
+            None,
+            "most candidates of one log disagreed with the reference, so the reference is suspect "
+            "too; clear the quarantine or pin an algorithm after review",
+        )
+    candidates = evidence.candidates
+    allowed = [key for key, candidate in candidates.items() if candidate.clean]
+    if bars:
+        allowed = [key for key in allowed if key not in bars.withdrawn]
+    if not allowed:
+        return Verdict(None, _why_none(evidence, bars))
+    if max_scratch_bytes is not None:
+        needs = {key: scratch_bytes(evidence, algorithms, key) for key in allowed}
+        allowed = [key for key in allowed if needs[key] <= max_scratch_bytes]
+        if not allowed:
+            return Verdict(
+                None,
+                f"every algorithm needs more than {max_scratch_bytes} bytes of scratch; "
+                f"the least is {min(needs.values())}",
+            )
+
+    votes = Counter(algorithm for _, algorithm in evidence.votes) if evidence.votes else {}
+    timed = sorted([(ns, key) for key in allowed if (ns := candidates[key].median_ns)])
+
+    def best(without: int | None) -> int | None:
+        near: list[int] = []
+        limit = 0
+        for median_ns, key in timed:
+            if key == without:
+                continue
+            limit = limit or _within(median_ns, policy)
+            if median_ns > limit:
+                break
+            near.append(key)
+        if len(near) == 1:
+            return near[0]
+        if near:
+            return min(
+                near,
+                key=lambda key: (
+                    scratch_bytes(evidence, algorithms, key),
+                    candidates[key].median_ns,
+                    algorithms[key].data,
+                    key,
+                ),
+            )
+        return min(
+            (key for key in allowed if key != without),
+            key=lambda key: (-votes.get(key, 0), algorithms[key].data, key),
+            default=None,
+        )
+
+    pin = bars.pin if bars and bars.pin in allowed else None
+    winner = pin if pin is not None else best(None)
+    assert winner is not None
+    runner_up, candidate = best(winner), candidates[winner]
+    samples = candidate.samples()
+    return Verdict(
+        winner,
+        "pin" if pin is not None else "time" if samples else "votes",
+        candidate.median_ns,
+        candidate.scratch_bytes,
+        len(samples),
+        len(candidate.times),
+        votes.get(winner, 0),
+        max(samples) - min(samples) if samples else 0,
+        runner_up,
+        0 if runner_up is None else candidates[runner_up].median_ns,
+    )
+
+
+def scratch_bytes(evidence: Evidence, algorithms: Algorithms, key: int) -> int:
+    """Producers report a workspace as scratch too, so the two are not added."""
+    return max(evidence.candidates[key].scratch_bytes, algorithms[key].workspace_bytes)
+
+
+def pick(evidence: Evidence, key: int) -> Pick:
+    candidate = evidence.candidates[key]
+    return Pick(key, candidate.scratch_bytes, candidate.envelope, evidence.keys)
+
+
+def may_win(evidence: Evidence, bars: Bars | None, key: int) -> bool:
+    candidate = evidence.candidates.get(key)
+    barred = bars is not None and (bars.suspect or key in bars.withdrawn)
+    return candidate is not None and candidate.clean and not barred
+
+
+def holds_its_place(evidence: Evidence, bars: Bars | None, verdict: Verdict, key: int) -> bool:
+    """Whether a channel keeps its pick `key`, because the winner leads it by no more than noise."""
+    if verdict.basis == "pin" or not may_win(evidence, bars, key):
+        return False
+    if verdict.basis == "votes":
+        return sum(algorithm == key for _, algorithm in evidence.votes) >= verdict.votes
+    return 0 < evidence.candidates[key].median_ns <= _within(verdict.median_ns, "robust")
+
+
+def _within(fastest_ns: int, policy: Policy) -> int:
+    if policy == "robust":
+        return fastest_ns * (100 + NOISE_PERCENT) // 100
+    return fastest_ns + XLA_MARGIN_NS if policy == "xla" else fastest_ns
+
+
+def _why_none(evidence: Evidence, bars: Bars | None) -> str:
+    if not evidence.candidates:
+        return "all its measurements are retracted"
+    fates = Counter(
+        bars.withdrawn.get(key, "failed") if bars else "failed" for key in evidence.candidates
+    )
+    counts = ", ".join(f"{count} {fate}" for fate, count in sorted(fates.items()))
+    return f"every algorithm failed or is withdrawn ({counts})"
