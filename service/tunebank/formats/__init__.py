@@ -1,0 +1,1 @@
+"""Files and messages to measurements, and winners to files. `registry` lists the formats."""

@@ -1,0 +1,134 @@
+"""`xla.AutotuneResults`: XLA's picks in the older format."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from tunebank.errors import InvalidInput
+from tunebank.formats.algorithms import RESULT_TYPE
+from tunebank.formats.base import Format, Line, Writer
+from tunebank.formats.hlo import hlo_operation
+from tunebank.formats.reading import Reading, at
+from tunebank.messages import wire
+from tunebank.messages.autotuning_pb2 import AutotuneResult, AutotuneResults
+from tunebank.rules.ids import digest
+from tunebank.rules.model import Operation
+from tunebank.rules.targets import Target, make_target, may_match
+
+NAME = "xla-results"
+FILE_VERSION = 3
+
+
+def _read(file: AutotuneResults, reading: Reading) -> None:
+    for field in ("dots", "convs", "results"):
+        version = file.version if field == "results" else 0
+        read_entries(getattr(file, field), field, version, reading)
+
+
+def read_entries(
+    entries: Iterable[AutotuneResults.Entry], field: str, file_version: int, reading: Reading
+) -> None:
+    """Consumes the entries. A key is its entry without the HLO and the result."""
+    operations: dict[str, Operation] = {}
+    targets: dict[bytes, Target] = {}
+    for index, entry in enumerate(entries):
+        try:
+            hlo = entry.hlo
+            if not hlo or not entry.device:
+                raise InvalidInput("the entry has no device or no hlo: remove it")
+            measurements = reading.measurements([entry.result], "")
+            if hlo not in operations:
+                operations[hlo] = hlo_operation(f"hlo:{digest(hlo.encode())}", hlo)
+            entry.ClearField("hlo")
+            entry.ClearField("result")
+            key = entry.SerializeToString()
+            if key not in targets:
+                targets[key] = _target(entry, file_version, reading)
+        except InvalidInput as error:
+            raise at(f"{field}[{index}]", error) from error
+        current = file_version == FILE_VERSION
+        reading.add(operations[hlo], targets[key], measurements, (NAME, key) if current else None)
+
+
+def _target(entry: AutotuneResults.Entry, file_version: int, reading: Reading) -> Target:
+    compiler = str(entry.version or "")
+    if file_version != FILE_VERSION:
+        compiler = f"file-v{file_version}/{compiler}".rstrip("/")
+        reading.note(
+            f"Entries of a file version other than {FILE_VERSION} can be looked up, "
+            "but are not exported: XLA no longer loads them."
+        )
+    return reading.target(device=entry.device, compiler_version=compiler)
+
+
+def _recognises(file: AutotuneResults) -> bool:
+    old = [*file.dots[:1], *file.convs[:1]]
+    if entries := [*old, *file.results[:1]]:
+        return all(e.device.isprintable() and (e.device or e.hlo) for e in entries) and not (
+            old and file.version >= FILE_VERSION
+        )
+    return file.version == FILE_VERSION and not len(UnknownFieldSet(file))
+
+
+class _Key(NamedTuple):
+    device: str
+    version: int
+    head: bytes
+    tail: bytes
+    reach: Target
+    """What a job must match to load the entry."""
+
+
+@lru_cache(maxsize=4096)
+def _key(data: bytes) -> _Key:
+    entry = AutotuneResults.Entry.FromString(data)
+    head = wire.delimited(1, entry.device.encode())
+    reach = make_target({"device": entry.device, "compiler_version": str(entry.version or "")}, {})
+    return _Key(entry.device, entry.version, head, data[len(head) :], reach)
+
+
+def _records(lines: Sequence[Line]) -> Iterator[bytes]:
+    keys = [_key(line.key) for line in lines]
+    # XLA takes an unversioned entry for its own version, and so for a duplicate of that one.
+    versioned = {key.device for key in keys if key.version}
+    written = set()
+    for line, key in zip(lines, keys, strict=True):
+        barred = line.entry.barred_on and any(
+            may_match(key.reach, parts) for parts in line.entry.barred_on
+        )
+        if (
+            barred
+            or (key.device, key.version) in written
+            or (not key.version and key.device in versioned)
+            or not _has_config(line.algorithm.type, line.algorithm.data)
+        ):
+            continue
+        written.add((key.device, key.version))
+        result = _result(line.algorithm.data, line.entry.pick.scratch_bytes)
+        hlo = line.operation_text.encode()
+        yield wire.delimited(4, b"".join((key.head, wire.delimited(2, hlo), result, key.tail)))
+
+
+@lru_cache(maxsize=4096)
+def _has_config(type_name: str, data: bytes) -> bool:
+    """XLA counts an entry without one as a hit, and then runs its default."""
+    if type_name != RESULT_TYPE:
+        return False
+    result = AutotuneResult.FromString(data)
+    return not result.HasField("other") or bool(result.other.config.type_url)
+
+
+@lru_cache(maxsize=4096)
+def _result(data: bytes, scratch_bytes: int) -> bytes:
+    # Older XLA sizes a convolution's workspace by scratch_bytes, so it is part of the pick.
+    result = AutotuneResult.FromString(data)
+    result.scratch_bytes = scratch_bytes
+    return wire.delimited(3, result.SerializeToString() if scratch_bytes else data)
+
+
+FORMAT = Format(NAME, AutotuneResults, _recognises, _read)
+WRITER = Writer(
+    NAME, AutotuneResults, wire.integer(1, FILE_VERSION), b"", _records, blind_to=("blas_version",)
+)
