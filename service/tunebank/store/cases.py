@@ -1,0 +1,189 @@
+"""Cases: each operation on each target, with its evidence and its winner kept ready."""
+
+from collections.abc import Callable, Collection, Iterable
+from typing import Any
+
+import msgspec
+import sqlalchemy as sa
+
+from tunebank.rules import rulings, winner
+from tunebank.rules.evidence import Evidence
+from tunebank.rules.model import Algorithm, Algorithms, Key, Measurement, Pick
+from tunebank.rules.rulings import Bars
+from tunebank.rules.winner import Verdict
+from tunebank.store import schema
+from tunebank.store.database import Transaction
+from tunebank.store.rulebook import rulebook
+from tunebank.store.sql import Prepared, Row, among, batches, pack
+from tunebank.store.standings import Tally
+
+unpack_verdict = msgspec.msgpack.Decoder(Verdict).decode
+unpack_pick = msgspec.msgpack.Decoder(Pick).decode
+unpack_bars = msgspec.msgpack.Decoder(Bars).decode
+unpack_trial = msgspec.msgpack.Decoder(tuple[Key | None, list[Measurement]]).decode
+_unpack_evidence = msgspec.msgpack.Decoder(Evidence).decode
+
+_c, _o = schema.cases.c, schema.operations.c
+_BY_NUMBER = Prepared(sa.select(schema.cases).where(among(_c.number, "numbers")))
+_MARKS = Prepared(sa.select(_o.id, _o.shape, _o.convolution).where(among(_o.id, "ids")))
+_CHANGING = ("kind", "shaken", "verdict", "pick", "bars", "evidence")
+
+
+class Case(msgspec.Struct, gc=False):
+    number: int
+    operation: str
+    config: str
+    target: int
+    kind: str
+    unpooled: bool
+    shaken: bool
+    verdict: Verdict | None
+    pick: Pick | None
+    bars: Bars | None
+    evidence: Evidence
+
+    @classmethod
+    def of(cls, row: Row) -> "Case":
+        *plain, verdict, pick, bars, evidence = row
+        return cls(  # type: ignore[call-arg]
+            *plain,
+            verdict and unpack_verdict(verdict),
+            pick and unpack_pick(pick),
+            bars and unpack_bars(bars),
+            _unpack_evidence(evidence),
+        )
+
+    def row(self) -> Row:
+        return (
+            self.number,
+            self.operation,
+            self.config,
+            self.target,
+            self.kind,
+            self.unpooled,
+            self.shaken,
+            self.verdict and pack(self.verdict),
+            self.pick and pack(self.pick),
+            self.bars and pack(self.bars),
+            pack(self.evidence),
+        )
+
+    @property
+    def winner(self) -> int | None:
+        return self.pick.algorithm if self.pick else None
+
+
+def select(tx: Transaction, *conditions: Any) -> list[Case]:
+    return [Case.of(row) for row in tx.rows(sa.select(schema.cases).where(*conditions))]
+
+
+def by_number(tx: Transaction, numbers: list[int]) -> list[Case]:
+    return [Case.of(row) for row in tx.rows(_BY_NUMBER, numbers=numbers)]
+
+
+def algorithms_of(tx: Transaction, cases: Iterable[Case]) -> Algorithms:
+    return tx.catalog.algorithms(tx, (key for case in cases for key in case.evidence.candidates))
+
+
+def marks(tx: Transaction, operations: Iterable[str]) -> dict[str, tuple[str, str]]:
+    """The shape and convolution by which rulings reach each operation."""
+    return {row[0]: row[1:] for row in tx.rows(_MARKS, ids=list(set(operations)))}
+
+
+class Docket:
+    """Cases that are being changed. Change their evidence, `judge` them, and `save` once."""
+
+    def __init__(self, tx: Transaction, cases: list[Case]) -> None:
+        self._tx = tx
+        self._cases = cases
+        self._rulebook = rulebook(tx)
+        self._marks = marks(tx, (case.operation for case in cases)) if self._rulebook else {}
+        self._targets = tx.catalog.targets(tx, (case.target for case in cases))
+        self.algorithms: dict[int, Algorithm] = {}
+        self.learn(key for case in cases for key in case.evidence.candidates)
+        self._tally = Tally(self.algorithms)
+        self._picks_changed = False
+        self._count(-1)
+
+    def learn(self, algorithms: Iterable[int]) -> None:
+        """Must be told of the algorithms that come into the evidence."""
+        keys = set(algorithms)
+        known = self._tx.catalog.algorithms(self._tx, keys)
+        self.algorithms.update((key, known[key]) for key in keys)
+
+    def judge(self, case: Case) -> bool:
+        """Whether its winner changed."""
+        evidence, state, about = case.evidence, self._tx.state, []
+        if self._marks:
+            about = self._rulebook.about(case.operation, *self._marks[case.operation])
+        bars = rulings.bars(evidence, self.algorithms, self._targets[case.target], about)
+        case.verdict = (
+            winner.choose(evidence, self.algorithms, bars) if evidence.candidates else None
+        )
+        before, key = case.winner, case.verdict.algorithm if case.verdict else None
+        pick = None if key is None else winner.pick(evidence, key)
+        if bars != case.bars:
+            case.bars, case.shaken = bars, True
+            state.withdrew()
+        if pick != case.pick:
+            case.pick = pick
+            self._picks_changed = True
+        return key != before
+
+    def save(self) -> None:
+        self._count(+1)
+        self._tally.save(self._tx)
+        self._tx.insert(schema.cases, [case.row() for case in self._cases], replace=_CHANGING)
+        if self._picks_changed:
+            self._tx.state.picks_changed()
+
+    def _count(self, sign: int) -> None:
+        for case in self._cases:
+            if case.verdict and not case.config:
+                self._tally.count(sign, case.target, case.kind, case.evidence, case.verdict)
+
+
+def judge_again(
+    tx: Transaction,
+    numbers: Iterable[int],
+    change: Callable[[list[Case]], None] | None = None,
+) -> int:
+    """Gives the number of winners that changed. `change` alters each batch of cases first."""
+    changed = 0
+    for batch in batches(sorted(numbers)):
+        cases = by_number(tx, batch)
+        docket = Docket(tx, cases)
+        if change:
+            change(cases)
+            docket.learn(key for case in cases for key in case.evidence.candidates)
+        changed += sum(map(docket.judge, cases))
+        docket.save()
+    return changed
+
+
+def redescribe(tx: Transaction, kinds: dict[str, str]) -> None:
+    """For operations whose kind and shape have become known, which may bring rulings to bear."""
+
+    def change(cases: list[Case]) -> None:
+        for case in cases:
+            case.kind = kinds[case.operation]
+
+    judge_again(tx, tx.column(sa.select(_c.number).where(among(_c.operation, kinds))), change)
+    tx.state.picks_changed()
+
+
+def in_scopes(
+    tx: Transaction, scopes: Collection[str], targets: Collection[int] | None
+) -> set[int]:
+    """The numbers of the cases that rulings of these scopes may touch."""
+    found: set[int] = set()
+    numbers = sa.select(_c.number).where(
+        *[among(_c.target, targets)] if targets is not None else []
+    )
+    if rulings.EVERY_OPERATION in scopes:
+        return set(tx.column(numbers))
+    for by, column in (("operation", _o.id), ("shape", _o.shape), ("convolution", _o.convolution)):
+        if values := [s.removeprefix(f"{by}:") for s in scopes if s.startswith(f"{by}:")]:
+            named = sa.select(_o.id).where(among(column, values), column != sa.literal_column("''"))
+            found.update(tx.column(numbers.where(_c.operation.in_(named))))
+    return found

@@ -1,0 +1,270 @@
+"""Filtered lists. Each takes the place to go on from, and gives at most `limit` rows."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from tunebank.errors import NotFound, brief
+from tunebank.rules.model import Measurement
+from tunebank.rules.rulings import Bars
+from tunebank.rules.targets import Parts
+from tunebank.store import schema, snapshots
+from tunebank.store.cases import unpack_bars, unpack_trial
+from tunebank.store.channels import Move
+from tunebank.store.database import Transaction
+from tunebank.store.receipts import UploadRow
+from tunebank.store.rulebook import IN_FORCE, RulingRow
+from tunebank.store.snapshots import Snapshot
+from tunebank.store.sql import Row, among
+
+_o, _c, _t, _u = schema.operations.c, schema.cases.c, schema.trials.c, schema.uploads.c
+_usage = schema.usage.c
+_FEW = 5_000
+_STORED = _c.verdict.is_not(None)
+
+
+class OperationRow(NamedTuple):
+    number: int
+    id: str
+    kind: str
+    summary: str
+    text: str
+    unpooled: bool
+    cases: list[tuple[str, int]]
+    """Its config kinds and targets."""
+
+
+def operations(
+    tx: Transaction,
+    after: int,
+    limit: int,
+    *,
+    target: Parts | None = None,
+    missing_on: int | None = None,
+    kind: str | None = None,
+    workload: str | None = None,
+    search: str | None = None,
+    upload_id: int | None = None,
+) -> list[OperationRow]:
+    """Oldest first. Unpooled ones are listed only under their upload.
+
+    With `missing_on`, those that have a winner on `target` and none on that other target.
+    """
+    of_case: list[Any] = [_c.operation == _o.id, _STORED]
+    conditions: list[Any] = [_o.number > after, *_equal(_o, kind=kind)]
+    if target:
+        targets = tx.catalog.matching(tx, target)
+        if not targets:
+            return []
+        of_case.append(among(_c.target + 0, targets))
+        conditions += _few(tx, sa.select(_c.operation).where(among(_c.target, targets)))
+    if workload is not None:
+        used = sa.select(_usage.case_number).where(_usage.workload == workload)
+        of_case.append(used.where(_usage.case_number == _c.number).correlate(schema.cases).exists())
+        conditions += _few(tx, sa.select(_c.operation).where(_c.number.in_(used)))
+    if missing_on is not None:
+        other = schema.cases.alias().c
+        there = (other.operation == _c.operation, other.config == _c.config)
+        covered = sa.exists().where(*there, other.target == missing_on, other.pick.is_not(None))
+        of_case += [_c.pick.is_not(None), sa.not_(covered)]
+    if upload_id is None:
+        conditions.append(sa.not_(_o.unpooled))
+    else:
+        own = sa.select(_t.case_number).where(_in_upload(tx, upload_id))
+        conditions.append(_o.id.in_(sa.select(_c.operation).where(_c.number.in_(own))))
+        of_case.remove(_STORED)
+    for word in (search or "").split():
+        # `x` is how people type the `×` of a summary.
+        spellings = [(_o.id, word), (_o.summary, word), (_o.text, word)]
+        spellings += [(_o.summary, word.replace("x", "×"))] * ("x" in word)
+        conditions.append(sa.or_(*(_contains(tx, column, text) for column, text in spellings)))
+    conditions.append(sa.exists().where(*of_case))
+    return _operation_rows(tx, conditions, limit)
+
+
+def operation(tx: Transaction, name: str) -> OperationRow:
+    if not (found := _operation_rows(tx, [_o.id == name], 1)):
+        raise NotFound(f"nothing is stored for operation {brief(name)!r}")
+    return found[0]
+
+
+def summaries(tx: Transaction, names: Iterable[str]) -> dict[str, str]:
+    return dict(tx.rows(sa.select(_o.id, _o.summary).where(among(_o.id, set(names)))))
+
+
+def _few(tx: Transaction, names: sa.Select[Any]) -> list[Any]:
+    """A condition that leads straight to the operations, if they are few.
+
+    If they are many, walking all operations in order fills a page sooner.
+    """
+    found = tx.column(names.limit(_FEW + 1))
+    return [among(_o.id, found)] if len(found) <= _FEW else []
+
+
+def _contains(tx: Transaction, column: Any, word: str) -> Any:
+    if tx.store.embedded:  # its LIKE ignores case already, and lower() would copy every text
+        return column.contains(word, autoescape=True)
+    return (
+        column.icontains(word, autoescape=True)
+        if column is not _o.text
+        else sa.func.strpos(column, word) > 0
+    )
+
+
+def _operation_rows(tx: Transaction, conditions: list[Any], limit: int) -> list[OperationRow]:
+    columns = (_o.number, _o.id, _o.kind, _o.summary, _o.text, _o.unpooled)
+    rows = tx.rows(sa.select(*columns).where(*conditions).order_by(_o.number).limit(limit))
+    found = {row[1]: OperationRow(*row, []) for row in rows}  # type: ignore[call-arg]
+    stored = sa.select(_c.operation, _c.config, _c.target).where(
+        among(_c.operation, found), _STORED
+    )
+    for name, config, target in sorted(tx.rows(stored)):
+        found[name].cases.append((config, target))
+    return list(found.values())
+
+
+class MeasurementRow(NamedTuple):
+    place: tuple[int, int]
+    upload: int
+    source: str
+    retracted: bool
+    operation: str
+    target: int
+    measurement: Measurement
+
+
+def measurements(
+    tx: Transaction,
+    before: tuple[int, int] | None,
+    *,
+    target: Parts,
+    operation: str | None = None,
+    upload_id: int | None = None,
+    source: str | None = None,
+    workload: str | None = None,
+) -> Iterator[MeasurementRow]:
+    """Newest trial first, read a few at a time. Retracted ones show only under their upload."""
+    conditions: list[Any] = [*_equal(_c, operation=operation)]
+    conditions += _equal(_u, source=source, workload=workload)
+    if target:
+        targets = tx.catalog.matching(tx, target)
+        if not targets:
+            return
+        conditions.append(among(_c.target + 0, targets))
+        if operation is None:
+            rare = tx.column(sa.select(_c.number).where(among(_c.target, targets)).limit(_FEW + 1))
+            conditions += [among(_t.case_number, rare)] * (len(rare) <= _FEW)
+    conditions.append(sa.not_(_u.retracted) if upload_id is None else _in_upload(tx, upload_id))
+    order = [_t.number.desc()]
+    link = _u.id == _t.upload
+    if operation is None and (source is not None or workload is not None):
+        link = _t.number.between(_u.first_trial, _u.last_trial)
+        order.insert(0, _u.id.desc())
+    statement = (
+        sa.select(_t.number, _u.id, _u.source, _u.retracted, _c.operation, _c.target, _t.data)
+        .select_from(schema.trials.join(schema.uploads, link))
+        .join(schema.cases, _c.number == _t.case_number)
+        .where(*conditions)
+        .order_by(*order)
+        .limit(200)
+    )
+    trial, skip = before or (tx.state.trials, 0)
+    while rows := tx.rows(statement.where(_t.number <= trial)):
+        for number, *facts, data in rows:
+            for index, measurement in enumerate(unpack_trial(data)[1]):
+                if number < trial or index >= skip:
+                    yield MeasurementRow((number, index), *facts, measurement)  # type: ignore[call-arg]
+        trial, skip = rows[-1][0] - 1, 0
+
+
+def upload(tx: Transaction, number: int) -> UploadRow:
+    if row := tx.row(sa.select(schema.uploads).where(_u.id == number)):
+        return UploadRow.of(row)
+    raise NotFound(f"there is no upload {number}")
+
+
+def uploads(
+    tx: Transaction,
+    before: int,
+    limit: int,
+    *,
+    source: str | None = None,
+    workload: str | None = None,
+    job: str | None = None,
+) -> list[UploadRow]:
+    conditions = _equal(_u, source=source, workload=workload, job=job)
+    conditions += [_u.job != sa.literal_column("''")] * bool(job)
+    return list(map(UploadRow.of, _newest(tx, schema.uploads, before, limit, *conditions)))
+
+
+def rulings(
+    tx: Transaction, before: int, limit: int, kind: str | None, scope: str | None, ended: bool
+) -> list[RulingRow]:
+    conditions = [*_equal(schema.rulings.c, kind=kind, scope=scope), *[IN_FORCE] * (not ended)]
+    return list(map(RulingRow.of, _newest(tx, schema.rulings, before, limit, *conditions)))
+
+
+def events(tx: Transaction, before: int, limit: int) -> list[Row]:
+    return _newest(tx, schema.events, before, limit)
+
+
+def moves(
+    tx: Transaction, channel: str | None, before: int, limit: int
+) -> list[tuple[Move, Snapshot]]:
+    """One channel's history, or without one the present move of each."""
+    m = schema.moves.c
+    which = m.channel == channel if channel else m.id.in_(sa.select(schema.channels.c.move))
+    found = [Move(*row) for row in _newest(tx, schema.moves, before, limit, which)]
+    chosen = among(schema.snapshots.c.id, {move.snapshot for move in found})
+    held = {row[0]: Snapshot(*row) for row in tx.rows(sa.select(*snapshots.COLUMNS).where(chosen))}
+    return [(move, held[move.snapshot]) for move in found]
+
+
+def snapshot_rows(tx: Transaction, before: int, limit: int) -> list[Snapshot]:
+    time = schema.snapshots.c.time
+    statement = sa.select(*snapshots.COLUMNS).where(*[time < before] * bool(before))
+    return [Snapshot(*row) for row in tx.rows(statement.order_by(time.desc()).limit(limit))]
+
+
+class Barred(NamedTuple):
+    number: int
+    operation: str
+    target: int
+    bars: Bars
+
+
+def barred(tx: Transaction, after: int, target: Parts) -> Iterator[Barred]:
+    """The cases with a withdrawn algorithm or a suspect reference."""
+    statement = sa.select(_c.number, _c.operation, _c.target, _c.bars).where(
+        _c.bars.is_not(None),
+        _c.number > after,
+        among(_c.target + 0, tx.catalog.matching(tx, target)),
+    )
+    for rows in tx.stream(statement.order_by(_c.number), 200):
+        for number, name, key, bars in rows:
+            yield Barred(number, name, key, unpack_bars(bars))
+
+
+def cases_per_target(tx: Transaction) -> dict[int, int]:
+    return dict(tx.rows(sa.select(_c.target, sa.func.count()).group_by(_c.target)))
+
+
+def pooled_operations(tx: Transaction) -> int:
+    """All but the unpooled, whose ids lie together in the index."""
+    unpooled = sa.select(sa.func.count()).where(_o.id >= "log:", _o.id < "log;")
+    return tx.state.operations - int(tx.column(unpooled)[0])
+
+
+def _newest(tx: Transaction, table: sa.Table, before: int, limit: int, *where: Any) -> list[Row]:
+    statement = sa.select(table).where(*where, *[table.c.id < before] * bool(before))
+    return tx.rows(statement.order_by(table.c.id.desc()).limit(limit))
+
+
+def _equal(columns: Any, **values: str | None) -> list[Any]:
+    return [columns[name] == value for name, value in values.items() if value is not None]
+
+
+def _in_upload(tx: Transaction, number: int) -> Any:
+    row = upload(tx, number)
+    return _t.number.between(row.first_trial, row.last_trial)

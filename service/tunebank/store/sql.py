@@ -1,0 +1,167 @@
+"""Runs SQLAlchemy Core statements straight on the driver, and hides where the two databases differ.
+
+SQLAlchemy's own execution costs more than a lookup may. Columns hold only integers, flags, text
+and bytes, which the drivers take and give as they are.
+"""
+
+import itertools
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+import msgspec
+import sqlalchemy as sa
+from sqlalchemy.ext.compiler import compiles
+from sqlalchemy.sql.functions import FunctionElement
+
+T = TypeVar("T")
+Row = tuple[Any, ...]
+BATCH_ROWS = 2_000
+
+pack = msgspec.msgpack.Encoder().encode
+_cursor_names = itertools.count()
+
+
+def now() -> int:
+    return time.time_ns() // 1_000
+
+
+def batches(items: Iterable[T], size: int = BATCH_ROWS) -> Iterator[list[T]]:
+    rest = iter(items)
+    while batch := list(itertools.islice(rest, size)):
+        yield batch
+
+
+class _Among(FunctionElement[bool]):
+    inherit_cache = False
+
+
+def among(column: Any, values: str | Iterable[Any]) -> sa.ColumnElement[bool]:
+    """`column IN values` with one parameter, however long the list. A string names it."""
+    if isinstance(values, str):
+        return _Among(column, sa.bindparam(values, type_=sa.types.NULLTYPE))
+    return _Among(column, sa.bindparam(None, list(values), type_=sa.types.NULLTYPE))
+
+
+@compiles(_Among)
+def _compile_among(element: _Among, compiler: Any, **options: Any) -> str:
+    column, values = (compiler.process(clause, **options) for clause in element.clauses)
+    if compiler.dialect.name == "sqlite":
+        return f"{column} IN (SELECT value FROM json_each({values}))"
+    return f"{column} = ANY({values}::{_array_type(next(iter(element.clauses)))})"
+
+
+def _array_type(column: Any) -> str:
+    kinds = {int: "bigint[]", str: "text[]", bytes: "bytea[]", bool: "boolean[]"}
+    return kinds[column.type.python_type]
+
+
+class Prepared:
+    """A statement that is compiled once per dialect."""
+
+    def __init__(self, statement: Any) -> None:
+        self._statement = statement
+        self._compiled: dict[str, tuple[str, dict[str, Any]]] = {}
+
+    def compiled(self, dialect: sa.Dialect) -> tuple[str, dict[str, Any]]:
+        if dialect.name not in self._compiled:
+            compiled = self._statement.compile(dialect=dialect)
+            self._compiled[dialect.name] = str(compiled), compiled.params
+        return self._compiled[dialect.name]
+
+
+class Session:
+    """One connection of the driver."""
+
+    def __init__(self, connection: Any, dialect: sa.Dialect) -> None:
+        self._connection = connection
+        self._dialect = dialect
+        self._sqlite = dialect.name == "sqlite"
+
+    def rows(self, statement: Any, **parameters: Any) -> list[Row]:
+        return self._run(self._cursor(), statement, parameters).fetchall()  # type: ignore[no-any-return]
+
+    def row(self, statement: Any, **parameters: Any) -> Row | None:
+        return next(iter(self.rows(statement, **parameters)), None)
+
+    def column(self, statement: Any, **parameters: Any) -> list[Any]:
+        return [row[0] for row in self.rows(statement, **parameters)]
+
+    def change(self, statement: Any, **parameters: Any) -> int:
+        """Runs an update or delete, and gives the number of rows."""
+        return int(self._run(self._cursor(), statement, parameters).rowcount)
+
+    def stream(self, statement: Any, size: int = BATCH_ROWS) -> Iterator[list[Row]]:
+        """Rows in batches, without holding them all. Only inside a transaction."""
+        name = f"stream_{next(_cursor_names)}"
+        cursor = self._cursor() if self._sqlite else self._connection.cursor(name, binary=True)
+        try:
+            self._run(cursor, statement, {})
+            while rows := cursor.fetchmany(size):
+                yield rows
+        finally:
+            cursor.close()
+
+    def insert(
+        self,
+        table: sa.Table,
+        rows: Sequence[Row],
+        *,
+        keep: bool = False,
+        replace: tuple[str, ...] = (),
+        add: tuple[str, ...] = (),
+    ) -> int:
+        """Inserts whole rows, and gives the number inserted or changed.
+
+        A row whose key exists is an error, unless `keep` says to leave it, or `replace` and `add`
+        name the columns to overwrite and to add to.
+        """
+        if not rows:
+            return 0
+        single = self._sqlite or len(rows) == 1
+        sql = _insert_sql(table, self._sqlite, single, keep, replace, add)
+        cursor = self._cursor()
+        if self._sqlite:
+            cursor.executemany(sql, rows)
+        else:
+            cursor.execute(sql, rows[0] if single else list(map(list, zip(*rows, strict=True))))
+        return int(cursor.rowcount)
+
+    def _cursor(self) -> Any:
+        return self._connection.cursor() if self._sqlite else self._connection.cursor(binary=True)
+
+    def _run(self, cursor: Any, statement: Any, given: dict[str, Any]) -> Any:
+        prepared = statement if isinstance(statement, Prepared) else Prepared(statement)
+        sql, parameters = prepared.compiled(self._dialect)
+        parameters = {**parameters, **given}
+        if self._sqlite:
+            for name, value in parameters.items():
+                if type(value) is list:
+                    parameters[name] = msgspec.json.encode(value).decode()
+        return cursor.execute(sql, parameters)
+
+
+@cache
+def _insert_sql(
+    table: sa.Table,
+    sqlite: bool,
+    single: bool,
+    keep: bool,
+    replace: tuple[str, ...],
+    add: tuple[str, ...],
+) -> str:
+    def names(columns: Iterable[Any]) -> str:
+        return ", ".join(f'"{column.name}"' for column in columns)
+
+    if single:
+        source = f"VALUES ({', '.join('?' if sqlite else '%b' for _ in table.c)})"
+    else:
+        source = f"SELECT * FROM unnest({', '.join(f'%b::{_array_type(c)}' for c in table.c)})"
+    sql = f'INSERT INTO "{table.name}" ({names(table.c)}) {source}'
+    changes = [f'"{name}" = excluded."{name}"' for name in replace]
+    changes += [f'"{name}" = "{table.name}"."{name}" + excluded."{name}"' for name in add]
+    if keep or changes:
+        action = f"UPDATE SET {', '.join(changes)}" if changes else "NOTHING"
+        sql += f" ON CONFLICT ({names(table.primary_key)}) DO {action}"
+    return sql
