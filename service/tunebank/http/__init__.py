@@ -1,0 +1,1 @@
+"""The HTTP service. `app.create_app` puts it together."""

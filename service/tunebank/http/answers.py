@@ -1,0 +1,172 @@
+"""`Winner` and `LookupResponse`, joined from ready-made parts.
+
+Building them field by field would take most of a lookup's time. The parts themselves come from
+`views`, and a test holds the two encodings to each other.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import NamedTuple
+
+import msgspec
+
+from tunebank.errors import TunebankError
+from tunebank.formats.algorithms import message_of
+from tunebank.http import views
+from tunebank.messages import api_pb2 as api
+from tunebank.messages import codec
+from tunebank.messages.canonical import has_unknown_fields
+from tunebank.messages.wire import delimited, integer
+from tunebank.protocol import STATUS_OF
+from tunebank.rules.ids import show_id
+from tunebank.rules.model import Algorithm
+from tunebank.rules.targets import Target
+from tunebank.store.lookups import Found
+
+_quote = msgspec.json.encode
+_BASES = {basis: delimited(6, basis.encode()) for basis in ("time", "votes", "pin")}
+_FOUND = integer(3, 200)
+_REMEMBERED_BYTES = 32 << 20
+
+
+class _Parts(NamedTuple):
+    """An algorithm's share of an answer: of `result`, of the `Winner`, and of a `Contender`."""
+
+    key: bytes
+    winner: bytes
+    contender: bytes
+
+
+class _PartsCache(dict[int, _Parts]):
+    size = 0
+
+    def keep(self, key: int, parts: _Parts) -> _Parts:
+        if self.size > _REMEMBERED_BYTES:
+            self.clear()
+            self.size = 0
+        self.size += sum(map(len, parts)) + 300
+        self[key] = parts
+        return parts
+
+
+_binary_parts, _json_parts = _PartsCache(), _PartsCache()
+
+
+def _messages(algorithm: Algorithm) -> tuple[api.Winner, api.Winner, api.Contender]:
+    key = api.Winner()
+    winner = api.Winner(algorithm=show_id(algorithm.id), summary=algorithm.summary)
+    views.put_algorithm(algorithm, key.result, winner.config)
+    if has_unknown_fields(message_of(algorithm)):
+        winner.exact_bytes = algorithm.data
+    return key, winner, views.contender(algorithm, 0)
+
+
+def _new_binary_parts(algorithm: Algorithm) -> _Parts:
+    key, winner, contender = _messages(algorithm)
+    parts = (
+        message.SerializeToString(deterministic=True) for message in (key.result, winner, contender)
+    )
+    return _binary_parts.keep(algorithm.id, _Parts(*parts))
+
+
+def _new_json_parts(algorithm: Algorithm) -> _Parts:
+    key, winner, contender = _messages(algorithm)
+    members = (_quote(codec.to_json(message))[1:-1] for message in (key.result, winner, contender))
+    return _json_parts.keep(algorithm.id, _Parts(*members))
+
+
+@lru_cache(maxsize=4096)
+def _binary_target(target: Target) -> bytes:
+    return delimited(2, views.target(target, binary=True).SerializeToString())
+
+
+@lru_cache(maxsize=4096)
+def _json_target(target: Target) -> bytes:
+    return _quote(codec.to_json(views.target(target, binary=False)))
+
+
+def _binary_time(field: int, time_ns: int) -> bytes:
+    if time_ns < 1_000_000_000:
+        return delimited(field, integer(2, time_ns)) if time_ns else b""
+    seconds, nanos = divmod(time_ns, 1_000_000_000)
+    return delimited(field, integer(1, seconds) + integer(2, nanos))
+
+
+def _json_time(name: bytes, time_ns: int) -> bytes:
+    if not time_ns:
+        return b""
+    text = b"%d.%09d" % divmod(time_ns, 1_000_000_000)
+    if not time_ns % 1_000:  # canonical JSON has 0, 3, 6 or 9 decimals
+        text = text[: -3 if time_ns % 1_000_000 else -6 if time_ns % 1_000_000_000 else -10]
+    return b',"%b":"%bs"' % (name, text)
+
+
+@lru_cache(maxsize=4096)
+def _binary_counts(basis: str, samples: int, sources: int, votes: int) -> bytes:
+    return _BASES[basis] + integer(7, samples) + integer(8, sources) + integer(9, votes)
+
+
+@lru_cache(maxsize=4096)
+def _json_counts(basis: str, samples: int, sources: int, votes: int) -> bytes:
+    counts = api.Winner(basis=basis, samples=samples, sources=sources, votes=votes)
+    return _quote(codec.to_json(counts))[1:-1]
+
+
+def binary_winner(found: Found) -> bytes:
+    v, best, second = found.verdict, found.algorithm, found.runner_up
+    key, named, _ = _binary_parts.get(best.id) or _new_binary_parts(best)
+    runner_up = b""
+    if second:
+        contender = (_binary_parts.get(second.id) or _new_binary_parts(second)).contender
+        runner_up = delimited(11, contender + _binary_time(3, v.runner_up_ns))
+    return b"".join(
+        (
+            delimited(1, found.operation.encode()),
+            _binary_target(found.target),
+            delimited(3, key + integer(8, v.scratch_bytes) + _binary_time(9, v.median_ns)),
+            named,
+            _binary_counts(v.basis, v.samples, v.sources, v.votes),
+            _binary_time(10, v.spread_ns),
+            runner_up,
+        )
+    )
+
+
+def json_winner(found: Found) -> bytes:
+    v, best, second = found.verdict, found.algorithm, found.runner_up
+    key, named, _ = _json_parts.get(best.id) or _new_json_parts(best)
+    result = key + _json_time(b"runTime", v.median_ns)
+    if v.scratch_bytes:
+        result += b',"scratchBytes":"%d"' % v.scratch_bytes
+    runner_up = b""
+    if second:
+        contender = (_json_parts.get(second.id) or _new_json_parts(second)).contender
+        runner_up = b',"runnerUp":{%b%b}' % (contender, _json_time(b"runTime", v.runner_up_ns))
+    return b'{"operation":%b,"target":%b,"result":{%b},%b,%b%b%b}' % (
+        _quote(found.operation),
+        _json_target(found.target),
+        result if key else result[1:],
+        named,
+        _json_counts(v.basis, v.samples, v.sources, v.votes),
+        _json_time(b"spread", v.spread_ns),
+        runner_up,
+    )
+
+
+def lookup_response(answers: Sequence[tuple[str, Found | TunebankError]], binary: bool) -> bytes:
+    parts = []
+    for operation, answer in answers:
+        if isinstance(answer, TunebankError):
+            refusal = api.LookupResponse.Answer(
+                operation=operation, status=STATUS_OF[type(answer)], detail=str(answer)
+            )
+            part = refusal.SerializeToString() if binary else _quote(codec.to_json(refusal))
+        elif binary:
+            part = delimited(1, operation.encode()) + delimited(2, binary_winner(answer)) + _FOUND
+        else:
+            part = b'{"operation":%b,"winner":%b,"status":200}' % (
+                _quote(operation),
+                json_winner(answer),
+            )
+        parts.append(delimited(1, part) if binary else part)
+    return b"".join(parts) if binary else b'{"answers":[%b]}' % b",".join(parts)

@@ -1,0 +1,64 @@
+"""Puts the service together."""
+
+import sys
+from functools import partial
+from importlib.metadata import version
+
+from fastapi import FastAPI, Request, Response
+from fastapi_swagger import patch_fastapi
+from starlette.types import ASGIApp, Scope
+
+from tunebank.http import logs, openapi, problems
+from tunebank.http.gate import Gate
+from tunebank.http.pages import render
+from tunebank.http.pages import routes as pages
+from tunebank.http.routes import channels, configs, exports, health, lists, review, winners, writes
+from tunebank.http.service import Service
+from tunebank.http.settings import Settings
+
+_DESCRIPTION = """Stores GPU autotune results and answers with the best algorithm.
+
+Bodies and answers are canonical proto3 JSON or `application/x-protobuf`. Bodies may also be in text
+format, and gzipped."""
+
+
+def create_app(settings: Settings) -> ASGIApp:
+    """Opens the database, and creates or upgrades it."""
+    service = Service(settings)
+    app = FastAPI(
+        title="Tunebank",
+        version=version("tunebank"),
+        description=_DESCRIPTION,
+        lifespan=lambda _: service.running(),
+        default_response_class=Response,
+        generate_unique_id_function=lambda route: route.name,
+        docs_url=None,
+        redoc_url=None,
+        swagger_ui_oauth2_redirect_url=None,
+        exception_handlers=dict.fromkeys((*problems.EXPECTED, Exception), _handle),
+    )
+    for module in (writes, winners, exports, configs, lists, channels, review, health, pages):
+        app.include_router(module.router)
+    offline = {"validatorUrl": None, "tryItOutEnabled": True}
+    patch_fastapi(app, redirect_from_root_to_docs=False, swagger_ui_parameters=offline)
+    app.openapi = partial(openapi.document, app)  # type: ignore[method-assign]
+    return Gate(app, service, _refusal)
+
+
+def worker() -> ASGIApp:
+    """The app of one uvicorn worker. `serve` hands it the settings in the environment."""
+    logs.configure()
+    # A thread that builds a long list then holds up lookups for 1 ms at a time, not 5.
+    sys.setswitchinterval(0.001)
+    return create_app(Settings())
+
+
+async def _handle(request: Request, error: Exception) -> Response:
+    return _refusal(request.scope, error)
+
+
+def _refusal(scope: Scope, error: Exception) -> Response:
+    request = Request(scope)
+    if "text/html" in request.headers.get("accept", "") and not scope["path"].startswith("/v1/"):
+        return render.refusal(request, error)
+    return problems.response(error)

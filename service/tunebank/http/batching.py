@@ -1,0 +1,46 @@
+"""Gathers concurrent requests into one call to the database."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Sequence
+from typing import Generic, TypeVar
+
+In = TypeVar("In")
+Out = TypeVar("Out")
+
+
+class Batcher(Generic[In, Out]):
+    """One batch runs at a time, and what comes meanwhile joins the next.
+
+    So an item is never served by a call that began before it came, and nothing waits for company.
+    """
+
+    def __init__(self, serve: Callable[[list[In]], Awaitable[Sequence[Out]]]) -> None:
+        self._serve = serve
+        self._items: list[In] = []
+        self._futures: list[asyncio.Future[Out]] = []
+        self._task: asyncio.Task[None] | None = None
+
+    def submit(self, item: In) -> asyncio.Future[Out]:
+        if self._task is None:
+            self._task = asyncio.create_task(self._drain())
+        future: asyncio.Future[Out] = self._task.get_loop().create_future()
+        self._items.append(item)
+        self._futures.append(future)
+        return future
+
+    async def _drain(self) -> None:
+        try:
+            while self._items:
+                items, futures, self._items, self._futures = self._items, self._futures, [], []
+                try:
+                    results = await self._serve(items)
+                except Exception as error:
+                    for future in futures:
+                        if not future.done():
+                            future.set_exception(error)
+                else:
+                    for future, result in zip(futures, results, strict=True):
+                        if not future.done():
+                            future.set_result(result)
+        finally:
+            self._task = None

@@ -1,0 +1,1 @@
+"""The API's routes. Each parses, calls once and encodes."""

@@ -1,0 +1,110 @@
+"""Routes for config messages."""
+
+import asyncio
+from functools import partial
+from typing import Annotated
+
+from fastapi import APIRouter, Query, Response
+from google.protobuf.message import Message
+
+from tunebank import limits
+from tunebank.errors import InvalidInput, NotAcceptable, NotFound
+from tunebank.formats.algorithms import message_of
+from tunebank.formats.configs import flexflow, gpu_backend
+from tunebank.formats.configs.registry import KINDS, body_of, read_config
+from tunebank.formats.uploads import Submission
+from tunebank.http import params
+from tunebank.http.exchange import Exchange, This, encode
+from tunebank.http.openapi import gives, takes
+from tunebank.http.routes import writes
+from tunebank.messages import api_pb2 as api
+from tunebank.messages import codec
+from tunebank.messages.autotuning_pb2 import AutotuneResult
+from tunebank.messages.canonical import has_unknown_fields
+from tunebank.messages.ffi_pb2 import FlatAttributesMapProto
+from tunebank.messages.gpu_pb2 import GpuBackendConfig
+from tunebank.protocol import FILE, JSON, PROTOBUF, TEXT, TYPE_HEADER
+from tunebank.rules.model import Upload
+from tunebank.store import cases
+from tunebank.store.lookups import Found
+
+router = APIRouter(prefix="/v1/configs", tags=["configs"])
+_MESSAGES = (
+    *dict.fromkeys([*(kind.message for kind in KINDS.values()), *flexflow.ERAS.values()]),
+    FlatAttributesMapProto,
+)
+
+
+@router.post(
+    "/gpu-backend/apply", responses=gives(GpuBackendConfig), openapi_extra=takes(GpuBackendConfig)
+)
+async def apply_config(x: This, p: Annotated[params.BestConfig, Query()]) -> Response:
+    """Fill the operation's winning `AutotuneResult` into its `GpuBackendConfig`."""
+    media = x.accepts(JSON, PROTOBUF, TEXT)
+    async with x.body(limits.CONFIG_BYTES) as body:
+        given = body_of(body.read(), x.encoding, None, [])
+    config = await asyncio.to_thread(gpu_backend.parse, given)
+    found = await _found(x, p, None)
+    winner = AutotuneResult.FromString(found.algorithm.data)
+    winner.scratch_bytes = found.verdict.scratch_bytes
+    gpu_backend.apply(config, winner)
+    return _bare(gpu_backend.KIND.name, config, media)
+
+
+@router.post("/{kind}", responses=gives(api.Receipt), openapi_extra=takes(*_MESSAGES))
+async def store_config(
+    x: This,
+    kind: params.ConfigName,
+    p: Annotated[params.WriteConfig, Query()],
+    idempotency_key: writes.IdempotencyKey = None,
+) -> Response:
+    """Store one config message, with its time or as a vote."""
+    if p.failure_message and not p.failure:
+        raise InvalidInput("failure_message needs a failure")
+    failure = p.failure and {"kind": p.failure, "msg": p.failure_message}
+    given = {"run_time": p.run_time, "scratch_bytes": p.scratch_bytes, "failure": failure}
+    outcome = codec.from_json(given, AutotuneResult).SerializeToString()
+    said = writes.submission(x, p, idempotency_key, x.encoding, None)
+    return await writes.receive(
+        x, said, p, partial(_read, kind, outcome, p.era), limits.CONFIG_BYTES
+    )
+
+
+def _read(kind: str, outcome: bytes, era: str | None, data: bytes, said: Submission) -> Upload:
+    return read_config(data, said, KINDS[kind], outcome, era)
+
+
+@router.get("/{kind}", responses=gives(*_MESSAGES))
+async def best_config(
+    x: This, kind: params.ConfigName, p: Annotated[params.BestConfig, Query()]
+) -> Response:
+    """The winning message, bare. As `application/octet-stream`, the file for its producer."""
+    media = x.accepts(JSON, PROTOBUF, TEXT, FILE)
+    found = await _found(x, p, kind)
+    message = message_of(found.algorithm)
+    in_text = isinstance(message, flexflow.ERAS["text"])
+    if kind == flexflow.KIND.name and media in (FILE, TEXT if in_text else PROTOBUF):
+        (case,) = await x.service.read(lambda tx: cases.by_number(tx, [found.case]))
+        if not (candidate := case.evidence.candidates.get(found.algorithm.id)):
+            raise NotFound("the winner was retracted just now: ask again")
+        headers = {TYPE_HEADER: found.algorithm.type}
+        return Response(candidate.envelope, headers=headers, media_type=media)
+    return _bare(kind, message, media)
+
+
+async def _found(x: Exchange, p: params.BestConfig, kind: str | None) -> Found:
+    found = await x.service.lookups.submit((p.operation, p.query(kind)))
+    if not isinstance(found, Found):
+        raise found
+    return found
+
+
+def _bare(kind: str, message: Message, media: str) -> Response:
+    if media in (JSON, TEXT):
+        message = KINDS[kind].printable(message)
+        if has_unknown_fields(message):
+            raise NotAcceptable(
+                f"the config has fields that this release does not know: ask for {PROTOBUF}"
+            )
+    headers = {TYPE_HEADER: message.DESCRIPTOR.full_name}
+    return Response(encode(message, media), headers=headers, media_type=media)

@@ -1,0 +1,112 @@
+"""All that one worker process holds while it serves."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import asynccontextmanager, suppress
+from typing import Any, TypeVar
+
+from tunebank.errors import Conflict, NotFound, TunebankError, Unavailable
+from tunebank.http import metrics
+from tunebank.http.batching import Batcher
+from tunebank.http.files import Files
+from tunebank.http.helpers import Helpers
+from tunebank.http.settings import Settings
+from tunebank.rules.model import Upload
+from tunebank.store import channels, lookups, traffic, uploads
+from tunebank.store.database import Transaction
+from tunebank.store.lookups import Ask, Found
+from tunebank.store.migrate import open_store
+from tunebank.store.receipts import Receipt
+from tunebank.store.traffic import Traffic
+
+T = TypeVar("T")
+_SAVE_TRAFFIC_SECONDS = 5
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.store = open_store(settings.database)
+        sizing = (self.store, settings.database, settings.helpers, settings.helper_memory_mib)
+        # Two pools, so that a starting job never queues behind uploads.
+        self.writers, self.readers = Helpers(*sizing), Helpers(*sizing)
+        self.files = Files(self.readers)
+        self.lookups = Batcher(self._look_up)
+        self.commits = Batcher(self._commit)
+        self.spooled_bytes = 0
+        self._traffic = Traffic()
+        self._quick_thread = ThreadPoolExecutor(2, "quick")
+        self._commit_thread = ThreadPoolExecutor(1, "commit")
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(8))
+        saving = asyncio.create_task(self._save_traffic_forever())
+        yield
+        saving.cancel()
+        with suppress(Unavailable):
+            await self.save_traffic()
+        for closing in (self.writers.close, self.readers.close, self.store.close):
+            await asyncio.to_thread(closing)
+        self._quick_thread.shutdown()
+        self._commit_thread.shutdown()
+
+    async def quickly(self, read: Callable[..., T], *args: Any) -> T:
+        """Calls `read(store, *args)`, which reads a few rows by key.
+
+        SQLite's readers never wait, and answer in less time than it takes to wake a thread.
+        """
+        if self.store.embedded:
+            return read(self.store, *args)
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._quick_thread, read, self.store, *args)
+
+    async def read(self, query: Callable[[Transaction], T]) -> T:
+        def run() -> T:
+            with self.store.read() as tx:
+                return query(tx)
+
+        return await asyncio.to_thread(run)
+
+    async def check_channels(self) -> None:
+        """Gives a successor to each channel that needs one, so that what is shown is current."""
+        for name in await self.read(channels.unchecked):
+            await self.readers.run(channels.safe_snapshot, name)
+
+    def count(self, hits: int, missed: Sequence[Ask]) -> None:
+        self._traffic.hits += hits
+        metrics.HITS.inc(hits)
+        if missed:
+            metrics.MISSES.inc(len(missed))
+            for ask in missed:
+                self._traffic.miss(*ask)
+
+    async def save_traffic(self) -> None:
+        seen, self._traffic = self._traffic, Traffic()
+        if seen.hits or seen.misses:
+            await asyncio.to_thread(traffic.save, self.store, seen)
+
+    async def _save_traffic_forever(self) -> None:
+        while True:
+            await asyncio.sleep(_SAVE_TRAFFIC_SECONDS)
+            try:
+                await self.save_traffic()
+            except Exception:
+                logging.getLogger(__name__).warning("the counts of some lookups were not saved")
+
+    async def _look_up(self, asks: list[Ask]) -> list[Found | TunebankError]:
+        answers = await self.quickly(lookups.find_now, asks)
+        self.count(*tally(asks, answers))
+        return answers
+
+    async def _commit(self, batch: list[Upload]) -> list[Receipt | Conflict]:
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._commit_thread, uploads.add, self.store, batch)
+
+
+def tally(asks: Sequence[Ask], answers: Sequence[Found | TunebankError]) -> tuple[int, list[Ask]]:
+    """The number of hits, and the misses."""
+    refused = [(ask, a) for ask, a in zip(asks, answers, strict=True) if type(a) is not Found]
+    return len(asks) - len(refused), [ask for ask, a in refused if isinstance(a, NotFound)]

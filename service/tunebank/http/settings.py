@@ -1,0 +1,24 @@
+"""The server's settings, from flags or `TUNEBANK_*` variables."""
+
+from pydantic import Field
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from tunebank.protocol import DEFAULT_PORT
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="TUNEBANK_", env_ignore_empty=True, hide_input_in_errors=True
+    )
+
+    database: str = Field(default="sqlite:///tunebank.db", repr=False)
+    host: str = "127.0.0.1"
+    port: int = Field(default=DEFAULT_PORT, ge=0, le=65535)
+    workers: int = Field(default=1, ge=1)
+    anonymous_read: bool = False
+    trusted_proxies: str = ""
+    log_lookups: bool = False
+    helpers: int = Field(default=2, ge=0)
+    """Processes per worker for large uploads, and as many for large reads. 0 uses threads."""
+    helper_memory_mib: int = Field(default=4096, ge=256)
+    banner: str = ""

@@ -1,0 +1,187 @@
+"""The store's values as the API's messages."""
+
+from functools import lru_cache
+from typing import Any
+
+from tunebank.formats.algorithms import RESULT_TYPE
+from tunebank.messages import api_pb2 as api
+from tunebank.messages.autotuning_pb2 import AutotuneResult, ComputeCapability, CudnnVersion
+from tunebank.messages.pool import TYPE_URL_PREFIX
+from tunebank.messages.versions import version_message
+from tunebank.rules.ids import show_id
+from tunebank.rules.model import Algorithm
+from tunebank.rules.targets import Target
+from tunebank.store.channels import Move
+from tunebank.store.database import Transaction
+from tunebank.store.lists import MeasurementRow, OperationRow
+from tunebank.store.receipts import Receipt, UploadRow, Withdrawn
+from tunebank.store.review import Outcome
+from tunebank.store.rulebook import RulingRow
+from tunebank.store.snapshots import Snapshot
+
+
+def duration(time_ns: int) -> Any:
+    """For a Duration field. No time is None, which leaves the field out."""
+    seconds, nanos = divmod(abs(time_ns), 1_000_000_000)
+    sign = -1 if time_ns < 0 else 1
+    return {"seconds": sign * seconds, "nanos": sign * nanos} if time_ns else None
+
+
+def timestamp(microseconds: int) -> Any:
+    return {"seconds": microseconds // 1_000_000, "nanos": microseconds % 1_000_000 * 1_000}
+
+
+@lru_cache(maxsize=4096)
+def target(of: Target, binary: bool) -> api.Target:
+    """Binary answers carry both sets of version numbers. The message is shared: don't change it."""
+    return api.Target(
+        id=show_id(of.id),
+        compute_capability=version_message(
+            ComputeCapability, of.compute_capability, old=True, new=binary
+        ),
+        cudnn_version=version_message(CudnnVersion, of.cudnn_version, old=True, new=binary),
+        architecture=of.compute_capability,
+        device=of.device,
+        blas_version=of.blas_version,
+        compiler_version=of.compiler_version,
+        device_count=int(of.device_count or 0),
+        summary=str(of),
+    )
+
+
+def put_algorithm(algorithm: Algorithm, result: AutotuneResult, config: Any) -> None:
+    """Into `result` if it is one, and otherwise into the `Any` beside it."""
+    if algorithm.type == RESULT_TYPE:
+        result.MergeFromString(algorithm.data)
+    else:
+        config.type_url, config.value = TYPE_URL_PREFIX + algorithm.type, algorithm.data
+
+
+def contender(algorithm: Algorithm, time_ns: int) -> api.Contender:
+    return api.Contender(
+        algorithm=show_id(algorithm.id), summary=algorithm.summary, run_time=duration(time_ns)
+    )
+
+
+def withdrawn(of: Withdrawn) -> api.Receipt.Withdrawn:
+    return api.Receipt.Withdrawn(
+        operation=of.operation, algorithm=show_id(of.algorithm), summary=of.summary, why=of.why
+    )
+
+
+def receipt(of: Receipt, binary: bool) -> api.Receipt:
+    total = of.timed + of.votes + of.failures
+    return api.Receipt(
+        upload=of.upload,
+        format=of.format,
+        measurements=total,
+        timed=of.timed,
+        votes=of.votes,
+        failures=of.failures,
+        stored=0 if of.duplicate else total,
+        duplicates=total if of.duplicate else 0,
+        wrong_answers=of.wrong_answers,
+        operations=of.operations,
+        unpooled=of.unpooled,
+        winners_changed=of.winners_changed,
+        bans=of.bans,
+        dry_run=of.dry_run,
+        retracted=of.retracted,
+        operation_ids=of.operation_ids,
+        targets=[target(each, binary) for each in of.targets],
+        notes=of.notes,
+        withdrawn=map(withdrawn, of.withdrawn),
+    )
+
+
+def snapshot(of: Snapshot) -> api.Snapshot:
+    return api.Snapshot(
+        id=of.id, time=timestamp(of.time), entries=of.entries, temporary=bool(of.temporary)
+    )
+
+
+def move(of: Move, to: Snapshot) -> api.Move:
+    return api.Move(
+        channel=of.channel,
+        snapshot=snapshot(to),
+        action=of.action,
+        who=of.who,
+        time=timestamp(of.time),
+        reason=of.reason,
+    )
+
+
+class Views:
+    """The views that look things up in the store."""
+
+    def __init__(self, tx: Transaction, binary: bool) -> None:
+        self.tx = tx
+        self.binary = binary
+
+    def target(self, key: int) -> api.Target:
+        return target(self.tx.catalog.target(self.tx, key), self.binary)
+
+    def algorithm(self, key: int) -> Algorithm:
+        return self.tx.catalog.algorithm(self.tx, key)
+
+    def operation(self, row: OperationRow) -> api.Operation:
+        return api.Operation(
+            id=row.id,
+            kind=row.kind,
+            summary=row.summary,
+            text=row.text,
+            unpooled=bool(row.unpooled),
+            targets=map(self.target, dict.fromkeys(key for _, key in row.cases)),
+        )
+
+    def upload(self, row: UploadRow) -> api.Upload:
+        return api.Upload(
+            id=row.id,
+            time=timestamp(row.time),
+            source=row.source,
+            workload=row.workload,
+            job=row.job,
+            name=row.name,
+            token=row.token,
+            retracted=bool(row.retracted),
+            receipt=receipt(row.receipt, self.binary),
+        )
+
+    def measurement(self, row: MeasurementRow) -> api.Measurement:
+        taken, algorithm = row.measurement, self.algorithm(row.measurement.algorithm)
+        view = api.Measurement(
+            upload=row.upload,
+            source=row.source,
+            operation=row.operation,
+            target=self.target(row.target),
+            algorithm=show_id(algorithm.id),
+            summary=algorithm.summary,
+            result=AutotuneResult(
+                run_time=duration(taken.time_ns), scratch_bytes=taken.scratch_bytes
+            ),
+            retracted=bool(row.retracted),
+        )
+        put_algorithm(algorithm, view.result, view.config)
+        if taken.failure:
+            view.result.failure.SetInParent()
+            view.result.failure.MergeFromString(taken.failure.data)
+        return view
+
+    def ruling(self, row: RulingRow) -> api.Ruling:
+        return api.Ruling(
+            id=row.id,
+            kind=row.kind,
+            scope=row.scope,
+            target={name: value or "unknown" for name, value in row.target.items()},
+            algorithm="" if row.algorithm is None else show_id(row.algorithm),
+            summary="" if row.algorithm is None else self.algorithm(row.algorithm).summary,
+            who=row.who,
+            time=timestamp(row.time),
+            reason=row.reason,
+            lifted=bool(row.lifted or row.retracted),
+            upload=row.upload or 0,
+        )
+
+    def outcome(self, of: Outcome) -> api.Outcome:
+        ruling = self.ruling(of.ruling) if of.ruling else None
+        return api.Outcome(ruling=ruling, uploads=of.uploads, winners_changed=of.winners_changed)
