@@ -1,0 +1,70 @@
+"""best."""
+
+from argparse import Namespace
+
+from tunebank.cli import arguments as args
+from tunebank.cli import output
+from tunebank.cli.arguments import CHOICE, Command, Commands
+from tunebank.messages import api_pb2 as api
+from tunebank.units import count
+
+
+def add_commands(commands: Commands) -> None:
+    (
+        Command(commands, "best", best)
+        .passed("operation", help="its name, or an id from `tunebank list operations`")
+        .local("--all", action="store_true", help="show every candidate, and why the winner won")
+        .options(*CHOICE, "config")
+        .remote()
+    )
+
+
+def best(arguments: Namespace) -> None:
+    """Show the best algorithm of an operation."""
+    with args.client(arguments) as client:
+        answer = (client.ranking if arguments.all else client.best)(**args.parameters(arguments))
+    if arguments.json:
+        output.print_json(answer)
+    elif isinstance(answer, api.Winner):
+        _print_winner(answer)
+    else:
+        _print_ranking(answer)
+
+
+def _print_winner(winner: api.Winner) -> None:
+    evidence = [
+        winner.samples
+        and f"{count(winner.samples, 'sample')} from {count(winner.sources, 'source')}",
+        winner.votes and count(winner.votes, "vote"),
+        winner.basis == "pin" and "pinned",
+    ]
+    second = winner.runner_up
+    output.facts(
+        winner=f"{winner.summary} ({winner.algorithm})",
+        time=output.time(winner.result.run_time),
+        spread=output.time(winner.spread),
+        scratch=output.size(winner.result.scratch_bytes),
+        evidence=", ".join(str(part) for part in evidence if part),
+        runner_up=" at ".join(filter(None, (second.summary, output.time(second.run_time)))),
+        target=f"{winner.target.summary} ({winner.target.id})",
+    )
+
+
+def _print_ranking(ranking: api.Ranking) -> None:
+    print(output.plain(ranking.explanation), end="\n\n")
+    output.table(
+        ("id", "algorithm", "median", "samples", "votes", "scratch", "failures", "state"),
+        (
+            (
+                c.algorithm,
+                c.summary,
+                output.time(c.run_time),
+                len(c.samples) or "",
+                c.votes or "",
+                output.size(c.scratch_bytes),
+                c.failures or "",
+                "winner" if c.winner else c.withdrawn,
+            )
+            for c in ranking.candidates
+        ),
+    )

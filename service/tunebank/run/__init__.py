@@ -1,0 +1,1 @@
+"""`tunebank run`: warm-starts a command from the fleet, and gives its new results back."""
