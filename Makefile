@@ -1,0 +1,56 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+LOCK := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
+
+.PHONY: run install test test-xla lint soak fuzz bench messages lock
+
+run: install  ## Start the service on SQLite
+	$(BIN)/tunebank serve
+
+install: .venv/installed  ## Put the tunebank command in .venv/bin
+
+test: .venv/dev  ## Run the tests, on SQLite and PostgreSQL
+	scripts/install_programs.sh postgresql chromium haproxy docker-compose curl git
+	$(BIN)/pytest -n auto --maxprocesses 8
+
+test-xla: .venv/dev  ## Compile with real XLA, for two versions of jax
+	scripts/install_jax.sh .tools
+	JAX_ENVIRONMENTS=.tools $(BIN)/pytest -n 2 -m xla
+
+lint: .venv/dev  ## Check style, types, imports and generated files
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python scripts/generate_messages.py --check
+
+soak: .venv/dev  ## Kill the service 50 times under load, on each database
+	scripts/install_programs.sh postgresql
+	$(BIN)/pytest -m soak
+
+FUZZ_SECONDS ?= 300
+fuzz: .venv/dev  ## Fuzz the file readers
+	$(BIN)/python tests/fuzz_readers.py -max_total_time=$(FUZZ_SECONDS)
+
+bench: .venv/dev  ## Measure Tunebank beside its peers and limits
+	scripts/install_programs.sh postgresql wrk redis-server
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .tools/peers
+	$(BIN)/uv pip install --quiet --python .tools/peers -r benchmarks/peers.txt
+	PYTHONPATH=tests $(BIN)/python benchmarks/run.py $(ONLY)
+
+messages: .venv/dev  ## Compile protos/
+	$(BIN)/python scripts/generate_messages.py
+
+lock: .venv/dev  ## Pin the dependencies of pyproject.toml
+	$(LOCK) pyproject.toml -o requirements.txt
+	$(LOCK) --group dev -c requirements.txt -o requirements-dev.txt
+
+.venv/installed: pyproject.toml requirements.txt
+	$(PYTHON) -m venv .venv
+	$(PIP) -r requirements.txt -e .
+	touch $@
+
+.venv/dev: .venv/installed requirements-dev.txt
+	$(PIP) -r requirements-dev.txt
+	touch $@

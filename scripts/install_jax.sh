@@ -1,0 +1,21 @@
+#!/bin/sh
+# Makes FOLDER/jax-VERSION for each supported jax, with the CUDA compiler but no GPU libraries.
+set -eu
+folder=$1
+pins=../shared/tools
+[ -d "$pins" ] || { echo "$pins is missing, so the XLA tests skip" >&2; exit 0; }
+
+# jax 0.12 needs Python 3.12. Failing these, uv fetches one.
+python=3.12
+for candidate in python3.12 "${PYENV_ROOT:-$HOME/.pyenv}"/versions/3.12*/bin/python; do
+    if "$candidate" -c '' 2>/dev/null; then
+        python=$(command -v "$candidate")
+        break
+    fi
+done
+
+for version in 0.10.2 0.12.2; do
+    .venv/bin/uv venv --quiet --allow-existing --python "$python" "$folder/jax-$version"
+    .venv/bin/uv pip install --quiet --python "$folder/jax-$version" --no-deps \
+        -r "$pins/requirements-jax-$version.txt"
+done

@@ -1,0 +1,104 @@
+import pytest
+
+from support.payloads import WRONG, dump, gemm, log
+from tunebank import AutotuneResult, NotFound
+
+
+def test_pages_hold_each_item_once(client):
+    for source in range(5):
+        client.store_log(
+            log(*(gemm(n, 5 + source) for n in range(3))),
+            f"op{source}",
+            source=str(source),
+            blas_version=str(source),
+        )
+    for method, count in (
+        (client.results, 15),
+        (client.operations, 5),
+        (client.targets, 5),
+        (client.uploads, 5),
+        (client.algorithms, 3),
+    ):
+        whole = list(method())
+        assert len(whole) == count
+        assert all(list(method(limit=size)) == whole for size in (1, 2, 3))
+
+
+def test_filters(client):
+    first = client.push(dump({8: gemm(1), 16: gemm(2, 5)}), source="x", workload="w")
+    client.store_result(
+        "100%_mine", AutotuneResult(conv={"algorithm": 1}), source="y", device="a6000", job="j"
+    )
+
+    def found(**filters):
+        return [operation.summary or operation.id for operation in client.operations(**filters)]
+
+    dots = ["bf16 8×8 · 8×8 dot", "bf16 16×16 · 16×16 dot"]
+    assert found(workload="w") == found(kind="fusion") == found(device="h100_sxm") == dots
+    assert found(q="DOT 16x16") == found(q="bf16[16,16]") == dots[1:]
+    assert found(q="%") == found(kind="conv") == found(cudnn_version="unknown") == ["100%_mine"]
+    assert found(q="' OR 1=1") == found(device="v100") == []
+    for filters, count in (
+        ({"source": "x"}, 2),
+        ({"workload": "w"}, 2),
+        ({"upload": first.upload}, 2),
+        ({"operation": first.operation_ids[0]}, 1),
+        ({"compute_capability": "8.6"}, 1),
+        ({"source": "x", "device": "a6000"}, 0),
+    ):
+        assert len(list(client.results(**filters))) == count, filters
+    assert [upload.source for upload in client.uploads(job="j")] == ["y"]
+    assert [target.device for target in client.targets(compute_capability="9.0")] == ["h100_sxm"]
+    with pytest.raises(NotFound):
+        list(client.results(upload=99))
+
+
+def test_a_measurement_comes_back_whole(client):
+    result = gemm(1, 5, WRONG, scratch=9)
+    result.failure.msg, result.failure.reference_gemm.algorithm = "differs\0", 4
+    client.store_result("op", result)
+    assert [m.result for m in client.results()] == [result]
+
+
+def test_standings_per_capability_follow_the_winners(client):
+    client.store_log(log(gemm(1, 100), gemm(2, 110)), "a", device="h100_sxm")
+    second = client.store_log(
+        log(gemm(1, 100), gemm(2, 110, workspace=4), gemm(3, 1, WRONG)), "b", device="h200"
+    )
+    client.store_result("c", AutotuneResult(conv={"algorithm": 7}), device="v100")
+
+    def standings(**filters):
+        return [
+            (s.summary, s.operations, s.wins, s.failures, round(s.typical_gap, 3))
+            for s in client.algorithms(**filters)
+        ]
+
+    assert standings(kind="gemm") == [
+        ("GEMM 1", 2, 2, 0, 0),
+        ("GEMM 2", 2, 0, 0, 0.1),
+        ("GEMM 3", 1, 0, 1, 0),
+    ]
+    assert (
+        standings(kind="conv") == standings(compute_capability="7.0") == [("cuDNN 7", 1, 1, 0, 0)]
+    )
+    client.retract(second.upload)
+    assert standings(kind="gemm") == [("GEMM 1", 1, 1, 0, 0), ("GEMM 2", 1, 0, 0, 0.1)]
+
+
+def test_the_most_missed_lookups_are_listed_until_they_are_tuned(client):
+    client.lookup(["rare", "often", "often"], device="b200")
+    with pytest.raises(NotFound):
+        client.best("often", device="b200")
+    assert [(m.operation, m.count, dict(m.target)) for m in client.misses(limit=1)] == [
+        ("often", 3, {"device": "b200"}),
+        ("rare", 1, {"device": "b200"}),
+    ]
+    client.store_result("often", gemm(1), device="b200")
+    assert [m.operation for m in client.misses()] == ["rare"]
+
+
+def test_coverage_before_an_upgrade(client):
+    old = client.push(dump({8: gemm(1), 16: gemm(1), 32: gemm(1)}))
+    new = client.push(dump({8: gemm(1), 16: gemm(1, 5, WRONG)}, version=66))
+    lacking = client.coverage(old.targets[0].id, new.targets[0].id)
+    assert [operation.id for operation in lacking] == old.operation_ids[1:]
