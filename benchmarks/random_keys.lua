@@ -1,0 +1,16 @@
+-- wrk script. Arguments: a file of keys, a path, and a body. A body makes the request a POST.
+local keys, path, body = {}, nil, nil
+
+function init(args)
+  for key in io.lines(args[1]) do keys[#keys + 1] = key end
+  path, body = args[2], args[3]
+  math.randomseed(os.time())
+end
+
+function request()
+  local key = keys[math.random(#keys)]
+  local target = path:gsub("KEY", key)
+  if body == "" then return wrk.format("GET", target) end
+  local filled = body:gsub("KEY", key):gsub("RANDOM", math.random(100000, 999999))
+  return wrk.format("POST", target, nil, filled)
+end

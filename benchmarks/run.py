@@ -1,0 +1,50 @@
+"""`make bench`: one run on loopback that prints a table of ratios. ONLY="lookups posts" narrows it."""
+
+import os
+import platform
+import re
+import sys
+import tempfile
+from contextlib import ExitStack
+from pathlib import Path
+
+import quality
+import reads
+import scale
+import writes
+from rig import Rig, row
+
+from support.postgres import Postgres
+
+# Reads first, while the store is as it was seeded.
+PARTS = {
+    part.__name__: part
+    for part in (
+        *(reads.lookups, reads.batches, reads.exports, reads.run, scale.routes),
+        *(writes.posts, writes.uploads, writes.parsing, writes.history),
+        *(scale.busy, scale.tenfold, quality.quality),
+    )
+}
+
+
+def main():
+    chosen = sys.argv[1:] or list(PARTS)
+    if unknown := set(chosen) - set(PARTS):
+        sys.exit(f"no part {', '.join(unknown)}: choose from {', '.join(PARTS)}")
+    processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    print(f"{os.cpu_count()} cores of {processor and processor[1]}, Python {platform.python_version()}\n")
+    with tempfile.TemporaryDirectory(prefix="tunebank-bench-") as folder, ExitStack() as stack:
+        rig = Rig(Path(folder), stack)
+        if chosen != ["quality"]:
+            stack.callback((postgres := Postgres()).close)
+            rig.tunebank("SQLite", f"sqlite:///{folder}/tunebank.db")
+            rig.tunebank("PostgreSQL", postgres.new_database())
+            postgres.execute("VACUUM ANALYZE", "test_0")  # as autovacuum would, within a minute
+        row("Work", "Tunebank", "Beside", "Theirs", "Ratio", "Goal")
+        row(*["---"] * 6)
+        for name in chosen:
+            PARTS[name](rig)
+
+
+if __name__ == "__main__":
+    main()

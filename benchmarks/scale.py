@@ -1,0 +1,100 @@
+"""Lookups beside heavy work, the other routes, and ten times the data."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import fleet
+import writes
+from rig import LOGGED, median_seconds, ms, row, seconds
+
+
+def beside_lookups(rig, server, what, work, duration):
+    """Runs `work`, and for `duration` seconds of it lookups, while a job starts."""
+    with ThreadPoolExecutor() as pool:
+        working = pool.submit(work)
+        load = pool.submit(rig.lookups, server, duration=duration)
+        time.sleep(duration / 2)
+        start = seconds(lambda: server.api.pull(rig.folder / "job.pb", job=what, workload="train"))
+        p99_ms = load.result().p99_ms
+        working.result()
+    row(f"Lookups while {what}", f"p99 {p99_ms:.1f} ms; a job starts in {ms(start)}", goal="p99 < 50 ms")
+
+
+def busy(rig):
+    text = str(fleet.log(writes.fresh(20_000))).encode()
+    for name, server in rig.stores.items():
+        what = f"a {len(text) / 1e6:.0f} MB text log uploads, {name}"
+        beside_lookups(rig, server, what, lambda: server.api.push(text, workload="new"), 20)  # noqa: B023
+
+
+def routes(rig):
+    timed = [_routes(server) for server in rig.stores.values()]
+    for what in timed[0]:
+        figures = [ms(each[what]) for each in timed]
+        row(what, figures[0], "on PostgreSQL", figures[1], goal="< 200 ms" * what.startswith("Page"))
+
+
+def _routes(server):
+    api, operation, found = server.api, fleet.operation_id(5), {}
+    found["Snapshot of all winners"] = seconds(lambda: api.create_snapshot("all"))
+    found["Snapshot of 10,000 winners"] = seconds(lambda: api.create_snapshot("prod", workload="train"))
+    one = api.push(fleet.log(range(100), 1).SerializeToString(), source="small", workload="rare").upload
+    snapshot = api.create_snapshot("all").snapshot.id
+    have, want = (target.id for target in [*api.targets()][:2])
+    lists = [
+        *("operations", "operations?q=8x64", "operations?q=no-such-word", "operations?workload=rare"),
+        *("operations?compiler_version=45", "operations?kind=conv", f"operations?upload={one}"),
+        *("results", f"results?operation={operation}", "results?source=small", "results?workload=train"),
+        *("results?compiler_version=45", "targets", "uploads", "algorithms", "quarantines", "rulings"),
+        *("misses", "jobs", "events", "snapshots", "channels", f"snapshots/{snapshot[:8]}/entries"),
+        *(f"coverage?have={have}&want={want}", f"ranking?operation={operation}"),
+        *(f"diff?before=upload:1&after=upload:{one}", "diff?before=channel:all"),
+    ]
+    pages = [
+        *("", "operations", "operations?q=no-such-word", "operations?device=h100_sxm&workload=train"),
+        *(f"operation?id={operation}", "algorithms", "uploads", "uploads/1", "channels", "channels/all"),
+        *("tune-next", "review", "diff?before=channel:all"),
+    ]
+    for label, path in [("`GET", f"/v1/{p}") for p in lists] + [("Page `", f"/{p}") for p in pages]:
+        shown = path
+        for value in (operation, have, want, snapshot[:8], f"{one}"):
+            shown = shown.replace(value, "…") if len(value) > 4 or path.endswith((f"={one}", f":{one}")) else shown
+        key = f"{label} {shown}`".replace("` /", "`/")
+        found[key] = median_seconds(lambda: server.http.get(path).raise_for_status(), 3)  # noqa: B023
+    found["Retract 1,000 measurements"] = seconds(lambda: api.retract(one))
+    found["A channel's successor, all winners"] = seconds(lambda: [*api.channels("all")])
+    found["Retract 100,000 measurements"] = seconds(lambda: api.retract(1))
+    api.restore(1)
+    algorithm, rulings = api.best(operation).algorithm, []
+    for what, scope in (("one operation", operation), ("every operation", None)):
+        found[f"Ban for {what}"] = seconds(lambda: rulings.append(api.ban(algorithm, scope)))  # noqa: B023
+    for outcome in rulings:
+        api.lift(outcome.ruling.id)
+    found["gc, dry run"] = seconds(lambda: api.gc(older_than_days=0, dry_run=True))
+    return found
+
+
+def tenfold(rig):
+    server = rig.stores["SQLite"]
+
+    def measure(operations):
+        return {
+            "Lookups": 1 / rig.lookups(server, operations).rate,
+            "Single posts": 1 / rig.posts(server.url, server.headers, operations).rate,
+            "Binary log upload": writes.log_seconds(server),
+        }
+
+    before = measure(LOGGED)
+    server.fill(LOGGED, 1_000_000)
+    for what, cost in measure(1_000_000).items():
+        show = ms if cost > 0.01 else lambda cost: f"{1 / cost:,.0f}/s"
+        row(f"{what} at 10,000,000 measurements", show(cost), "at 1,000,000", show(before[what]), cost / before[what], "< 1.5")
+
+    server.kill()
+    server.start()  # so that the peak is this export's
+    pulled = []
+    took = seconds(lambda: pulled.append(server.api.pull(rig.folder / "all.pb")))
+    figure = f"{took:.1f} s, {server.memory_mb():.0f} MB in all processes"
+    row(f"Export of {pulled[0].entries:,} winners", figure, goal="< 300 MB")
+    work = lambda: server.api.pull(rig.folder / "all.pb", format="xla-cache")  # noqa: E731
+    beside_lookups(rig, server, "a million winners export", work, 10)
