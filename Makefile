@@ -49,6 +49,7 @@ lock: .venv/dev  ## Pin the dependencies of pyproject.toml
 .venv/installed: pyproject.toml requirements.txt
 	$(PYTHON) -m venv .venv
 	$(PIP) -r requirements.txt -e .
+	$(BIN)/python -m compileall -q service
 	touch $@
 
 .venv/dev: .venv/installed requirements-dev.txt

@@ -49,5 +49,7 @@ def prepare():
 @plain.post("/v1/results")
 def store(operation: str, result: Result):
     with Session(engine) as session:
-        session.add(Row(operation=operation, algorithm=result.gemm["algorithm"], run_time=result.runTime))
+        session.add(
+            Row(operation=operation, algorithm=result.gemm["algorithm"], run_time=result.runTime)
+        )
         session.commit()

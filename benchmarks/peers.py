@@ -3,11 +3,11 @@
 import sqlite3
 from functools import cache
 
-import fleet
 import httpx2
 import redis
-from rig import LOGGED, PEERS
 
+import fleet
+from rig import LOGGED, PEERS
 from support.servers import wait_until
 
 MLFLOW_RUNS = 500

@@ -10,7 +10,6 @@ import random
 import statistics
 
 from rig import row
-
 from support.shared import DATA
 from tunebank.rules import evidence, winner
 from tunebank.rules.model import Algorithm, Measurement
@@ -51,6 +50,13 @@ def quality(_):
                 shuffled = [rng.sample(times, len(times)) for times in rng.sample(pool, CANDIDATES)]
                 truth = [statistics.fmean(times[16:]) for times in shuffled]
                 for name, way in WAYS.items():
-                    losses[name].append(truth[way([times[:hosts] for times in shuffled])] / min(truth) - 1)
+                    losses[name].append(
+                        truth[way([times[:hosts] for times in shuffled])] / min(truth) - 1
+                    )
             own, *others = (f"{statistics.fmean(values):.2%}" for values in losses.values())
-            row(f"Loss to the true best: {hosts} hosts, 50 of {pool_name}", own, ", ".join([*WAYS][1:]), ", ".join(others))
+            row(
+                f"Loss to the true best: {hosts} hosts, 50 of {pool_name}",
+                own,
+                ", ".join([*WAYS][1:]),
+                ", ".join(others),
+            )

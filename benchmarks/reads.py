@@ -6,11 +6,11 @@ import statistics
 import subprocess
 import sys
 
-import fleet
 import httpx2
+
+import fleet
 import peers
 from rig import LOGGED, median_seconds, ms, row, seconds
-
 from tunebank.protocol import JSON, PROTOBUF
 
 
@@ -21,23 +21,49 @@ def lookups(rig):
             # In turns, so that a drift in the machine's speed falls on both.
             path = "/v1/best?operation=KEY&device=h100_sxm"
             turns = [
-                (rig.lookups(server, accept=accept, duration=3), rig.wrk(bare_url, path, keys, server.headers, duration=3))
+                (
+                    rig.lookups(server, accept=accept, duration=3),
+                    rig.wrk(bare_url, path, keys, server.headers, duration=3),
+                )
                 for _ in range(3)
             ]
             ours, bare = sorted(turns, key=lambda turn: turn[0].rate / turn[1].rate)[1]
             figure = f"{ours.rate:,.0f}/s, p99 {ours.p99_ms:.1f} ms"
             goal = "≥ 0.30" if name == "SQLite" else "≥ 0.25"
-            row(f"`GET /v1/best`, {name}, {label}", figure, "bare ASGI", f"{bare.rate:,.0f}/s", ours.rate / bare.rate, goal)
+            row(
+                f"`GET /v1/best`, {name}, {label}",
+                figure,
+                "bare ASGI",
+                f"{bare.rate:,.0f}/s",
+                ours.rate / bare.rate,
+                goal,
+            )
     answer = server.get("/v1/best", operation=fleet.operation_id(0)).text
-    search = {"experiment_ids": ["0"], "filter": "tags.operation = 'KEY'", "order_by": ["metrics.time"], "max_results": 1}
+    search = {
+        "experiment_ids": ["0"],
+        "filter": "tags.operation = 'KEY'",
+        "order_by": ["metrics.time"],
+        "max_results": 1,
+    }
     others = {
         "Datasette": rig.wrk(peers.datasette(rig, answer), "/bank/winners/KEY.json", keys),
         "MLflow run search": rig.wrk(
-            peers.mlflow(rig)[0], "/api/2.0/mlflow/runs/search", keys[: peers.MLFLOW_RUNS], {"Content-Type": JSON}, json.dumps(search)
+            peers.mlflow(rig)[0],
+            "/api/2.0/mlflow/runs/search",
+            keys[: peers.MLFLOW_RUNS],
+            {"Content-Type": JSON},
+            json.dumps(search),
         ),
     }
     for peer, load in others.items():
-        row("`GET /v1/best`, SQLite, JSON", f"{ours.rate:,.0f}/s", peer, f"{load.rate:,.0f}/s", ours.rate / load.rate, "≥ 2")
+        row(
+            "`GET /v1/best`, SQLite, JSON",
+            f"{ours.rate:,.0f}/s",
+            peer,
+            f"{load.rate:,.0f}/s",
+            ours.rate / load.rate,
+            "≥ 2",
+        )
 
 
 def batches(rig):
@@ -48,10 +74,17 @@ def batches(rig):
         ours, theirs = [], []
         for _ in range(21):
             keys = [*map(fleet.operation_id, rng.sample(range(LOGGED), 1000))]
-            ours.append(seconds(lambda: server.api.lookup(keys, device="h100_sxm")))  # noqa: B023
-            theirs.append(seconds(lambda: [*map(cache.get, keys)]))  # noqa: B023
+            ours.append(seconds(lambda: server.api.lookup(keys, device="h100_sxm")))
+            theirs.append(seconds(lambda: [*map(cache.get, keys)]))
         own, other = statistics.median(ours), statistics.median(theirs)
-        row(f"1,000 winners through `Client`, {name}", ms(own), "1,000 Redis GETs", ms(other), other / own, "≥ 4")
+        row(
+            f"1,000 winners through `Client`, {name}",
+            ms(own),
+            "1,000 Redis GETs",
+            ms(other),
+            other / own,
+            "≥ 4",
+        )
 
 
 def exports(rig):
@@ -68,16 +101,37 @@ def exports_of(rig, name, server, static):
     changes = iter(range(100))
 
     def after_a_change():
-        server.api.push(fleet.log([0], next(changes)).SerializeToString(), workload=f"w{next(changes)}")
+        server.api.push(
+            fleet.log([0], next(changes)).SerializeToString(), workload=f"w{next(changes)}"
+        )
         return seconds(lambda: server.get("/v1/export", workload="train"))
 
     for what, own, goal in (
-        ("a snapshot", median_seconds(lambda: server.get("/v1/export", snapshot=snapshot), 11), "≤ 2"),
+        (
+            "a snapshot",
+            median_seconds(lambda: server.get("/v1/export", snapshot=snapshot), 11),
+            "≤ 2",
+        ),
         ("a snapshot, the first time", first, ""),
-        ("live winners, unchanged", median_seconds(lambda: server.get("/v1/export", workload="train")), "≤ 10"),
-        ("live winners, after a change", statistics.median(after_a_change() for _ in range(7)), "≤ 10"),
+        (
+            "live winners, unchanged",
+            median_seconds(lambda: server.get("/v1/export", workload="train")),
+            "≤ 10",
+        ),
+        (
+            "live winners, after a change",
+            statistics.median(after_a_change() for _ in range(7)),
+            "≤ 10",
+        ),
     ):
-        row(f"Export of 10,000, {what}, {name}", ms(own), "static file", ms(limit), own / limit, goal)
+        row(
+            f"Export of 10,000, {what}, {name}",
+            ms(own),
+            "static file",
+            ms(limit),
+            own / limit,
+            goal,
+        )
 
 
 def run(rig):
@@ -87,7 +141,14 @@ def run(rig):
     limit = median_seconds(lambda: subprocess.run(imports, check=True), 11)
     for what, folder in (("new host", lambda: next(folders)), ("file held", lambda: rig.folder)):
         own = median_seconds(
-            lambda: server.cli(*command, TUNEBANK_TOKEN=server.token, TUNEBANK_CACHE_DIR=folder()),  # noqa: B023
+            lambda: server.cli(*command, TUNEBANK_TOKEN=server.token, TUNEBANK_CACHE_DIR=folder()),
             11,
         )
-        row(f"`tunebank run -- true`, 10,000 winners, {what}", ms(own), "importing its libraries", ms(limit), own / limit, "≤ 3")
+        row(
+            f"`tunebank run -- true`, 10,000 winners, {what}",
+            ms(own),
+            "importing its libraries",
+            ms(limit),
+            own / limit,
+            "≤ 3",
+        )

@@ -8,9 +8,9 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-import fleet
 import httpx2
 
+import fleet
 from support.servers import Server, answers, cli, environment, free_port, wait_until
 
 HERE = Path(__file__).parent
@@ -48,7 +48,9 @@ class Tunebank(Server):
 
     def __init__(self, database, folder):
         super().__init__(database, folder)
-        self.token = cli("token", "create", "bench", "--scope", "admin", "--database", database).stdout.strip()
+        self.token = cli(
+            "token", "create", "bench", "--scope", "admin", "--database", database
+        ).stdout.strip()
         self.headers = {"Authorization": f"Bearer {self.token}"}
         self.api = self.start().client(token=self.token)
         self.http = httpx2.Client(base_url=self.url, headers=self.headers, timeout=600)
@@ -99,7 +101,9 @@ class Rig:
 
     def uvicorn(self, app):
         options = ["--no-access-log", "--no-server-header", "--no-proxy-headers", "--port", "{}"]
-        return self.peer([sys.executable, "-m", "uvicorn", f"limits:{app}", *options], PYTHONPATH=HERE)
+        return self.peer(
+            [sys.executable, "-m", "uvicorn", f"limits:{app}", *options], PYTHONPATH=HERE
+        )
 
     def wrk(self, url, path, keys, headers=None, body="", duration=5):
         """32 connections. In `path` and `body`, KEY is a random key and RANDOM a random number."""

@@ -1,4 +1,4 @@
-"""`make bench`: one run on loopback that prints a table of ratios. ONLY="lookups posts" narrows it."""
+"""`make bench`: one run that prints a table of ratios. ONLY="lookups posts" narrows it."""
 
 import os
 import platform
@@ -13,7 +13,6 @@ import reads
 import scale
 import writes
 from rig import Rig, row
-
 from support.postgres import Postgres
 
 # Reads first, while the store is as it was seeded.
@@ -32,7 +31,9 @@ def main():
     if unknown := set(chosen) - set(PARTS):
         sys.exit(f"no part {', '.join(unknown)}: choose from {', '.join(PARTS)}")
     processor = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    print(f"{os.cpu_count()} cores of {processor and processor[1]}, Python {platform.python_version()}\n")
+    print(
+        f"{os.cpu_count()} cores of {processor and processor[1]}, Python {platform.python_version()}\n"
+    )
     with tempfile.TemporaryDirectory(prefix="tunebank-bench-") as folder, ExitStack() as stack:
         rig = Rig(Path(folder), stack)
         if chosen != ["quality"]:

@@ -17,57 +17,100 @@ def beside_lookups(rig, server, what, work, duration):
         start = seconds(lambda: server.api.pull(rig.folder / "job.pb", job=what, workload="train"))
         p99_ms = load.result().p99_ms
         working.result()
-    row(f"Lookups while {what}", f"p99 {p99_ms:.1f} ms; a job starts in {ms(start)}", goal="p99 < 50 ms")
+    row(
+        f"Lookups while {what}",
+        f"p99 {p99_ms:.1f} ms; a job starts in {ms(start)}",
+        goal="p99 < 50 ms",
+    )
 
 
 def busy(rig):
     text = str(fleet.log(writes.fresh(20_000))).encode()
     for name, server in rig.stores.items():
         what = f"a {len(text) / 1e6:.0f} MB text log uploads, {name}"
-        beside_lookups(rig, server, what, lambda: server.api.push(text, workload="new"), 20)  # noqa: B023
+        beside_lookups(rig, server, what, lambda: server.api.push(text, workload="new"), 20)
 
 
 def routes(rig):
     timed = [_routes(server) for server in rig.stores.values()]
     for what in timed[0]:
         figures = [ms(each[what]) for each in timed]
-        row(what, figures[0], "on PostgreSQL", figures[1], goal="< 200 ms" * what.startswith("Page"))
+        row(
+            what, figures[0], "on PostgreSQL", figures[1], goal="< 200 ms" * what.startswith("Page")
+        )
 
 
 def _routes(server):
     api, operation, found = server.api, fleet.operation_id(5), {}
     found["Snapshot of all winners"] = seconds(lambda: api.create_snapshot("all"))
-    found["Snapshot of 10,000 winners"] = seconds(lambda: api.create_snapshot("prod", workload="train"))
-    one = api.push(fleet.log(range(100), 1).SerializeToString(), source="small", workload="rare").upload
+    found["Snapshot of 10,000 winners"] = seconds(
+        lambda: api.create_snapshot("prod", workload="train")
+    )
+    one = api.push(
+        fleet.log(range(100), 1).SerializeToString(), source="small", workload="rare"
+    ).upload
     snapshot = api.create_snapshot("all").snapshot.id
     have, want = (target.id for target in [*api.targets()][:2])
     lists = [
-        *("operations", "operations?q=8x64", "operations?q=no-such-word", "operations?workload=rare"),
+        *(
+            "operations",
+            "operations?q=8x64",
+            "operations?q=no-such-word",
+            "operations?workload=rare",
+        ),
         *("operations?compiler_version=45", "operations?kind=conv", f"operations?upload={one}"),
-        *("results", f"results?operation={operation}", "results?source=small", "results?workload=train"),
-        *("results?compiler_version=45", "targets", "uploads", "algorithms", "quarantines", "rulings"),
+        *(
+            "results",
+            f"results?operation={operation}",
+            "results?source=small",
+            "results?workload=train",
+        ),
+        *(
+            "results?compiler_version=45",
+            "targets",
+            "uploads",
+            "algorithms",
+            "quarantines",
+            "rulings",
+        ),
         *("misses", "jobs", "events", "snapshots", "channels", f"snapshots/{snapshot[:8]}/entries"),
         *(f"coverage?have={have}&want={want}", f"ranking?operation={operation}"),
         *(f"diff?before=upload:1&after=upload:{one}", "diff?before=channel:all"),
     ]
     pages = [
-        *("", "operations", "operations?q=no-such-word", "operations?device=h100_sxm&workload=train"),
-        *(f"operation?id={operation}", "algorithms", "uploads", "uploads/1", "channels", "channels/all"),
+        *(
+            "",
+            "operations",
+            "operations?q=no-such-word",
+            "operations?device=h100_sxm&workload=train",
+        ),
+        *(
+            f"operation?id={operation}",
+            "algorithms",
+            "uploads",
+            "uploads/1",
+            "channels",
+            "channels/all",
+        ),
         *("tune-next", "review", "diff?before=channel:all"),
     ]
     for label, path in [("`GET", f"/v1/{p}") for p in lists] + [("Page `", f"/{p}") for p in pages]:
         shown = path
         for value in (operation, have, want, snapshot[:8], f"{one}"):
-            shown = shown.replace(value, "…") if len(value) > 4 or path.endswith((f"={one}", f":{one}")) else shown
+            shown = (
+                shown.replace(value, "…")
+                if len(value) > 4 or path.endswith((f"={one}", f":{one}"))
+                else shown
+            )
         key = f"{label} {shown}`".replace("` /", "`/")
-        found[key] = median_seconds(lambda: server.http.get(path).raise_for_status(), 3)  # noqa: B023
+        found[key] = median_seconds(lambda: server.http.get(path).raise_for_status(), 3)
     found["Retract 1,000 measurements"] = seconds(lambda: api.retract(one))
     found["A channel's successor, all winners"] = seconds(lambda: [*api.channels("all")])
     found["Retract 100,000 measurements"] = seconds(lambda: api.retract(1))
     api.restore(1)
     algorithm, rulings = api.best(operation).algorithm, []
     for what, scope in (("one operation", operation), ("every operation", None)):
-        found[f"Ban for {what}"] = seconds(lambda: rulings.append(api.ban(algorithm, scope)))  # noqa: B023
+        found[f"Ban for {what}"] = seconds(lambda: rulings.append(api.ban(algorithm, scope)))
     for outcome in rulings:
         api.lift(outcome.ruling.id)
     found["gc, dry run"] = seconds(lambda: api.gc(older_than_days=0, dry_run=True))
@@ -88,7 +131,14 @@ def tenfold(rig):
     server.fill(LOGGED, 1_000_000)
     for what, cost in measure(1_000_000).items():
         show = ms if cost > 0.01 else lambda cost: f"{1 / cost:,.0f}/s"
-        row(f"{what} at 10,000,000 measurements", show(cost), "at 1,000,000", show(before[what]), cost / before[what], "< 1.5")
+        row(
+            f"{what} at 10,000,000 measurements",
+            show(cost),
+            "at 1,000,000",
+            show(before[what]),
+            cost / before[what],
+            "< 1.5",
+        )
 
     server.kill()
     server.start()  # so that the peak is this export's

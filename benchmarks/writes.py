@@ -6,11 +6,11 @@ import sqlite3
 import statistics
 from contextlib import closing
 
+from google.protobuf import json_format, text_format
+
 import fleet
 import peers
-from google.protobuf import json_format, text_format
 from rig import median_seconds, ms, row, seconds
-
 from support.payloads import gemm
 from tunebank.messages import codec
 from tunebank.messages.pool import POOL
@@ -29,7 +29,9 @@ def upload_seconds(server, body):
 
 def log_seconds(server):
     """100,000 measurements of 10,000 new operations."""
-    return statistics.median(upload_seconds(server, fleet.log(fresh(10_000)).SerializeToString()) for _ in range(3))
+    return statistics.median(
+        upload_seconds(server, fleet.log(fresh(10_000)).SerializeToString()) for _ in range(3)
+    )
 
 
 def executemany_seconds(rig, rows):
@@ -50,15 +52,24 @@ def uploads(rig):
     own, what = log_seconds(sqlite), "Binary log, 100,000 measurements of 10,000 operations"
     profiles = fleet.log(fresh(10_000)).instruction_profiles
     for key, field in (("HLO", "hlo_text"), ("fingerprint", "hlo_fingerprint")):
-        rows = [(getattr(p, field), c.config.SerializeToString(), c.run_time.nanos) for p in profiles for c in p.config_profiles]
+        rows = [
+            (getattr(p, field), c.config.SerializeToString(), c.run_time.nanos)
+            for p in profiles
+            for c in p.config_profiles
+        ]
         bare = executemany_seconds(rig, rows)
         row(what, ms(own), f"`executemany`, rows keyed by {key}", ms(bare), bare / own, "≥ 0.33")
     _, http, run = peers.mlflow(rig)
 
     def log_batches():
         for batch in range(100):
-            metrics = [{"key": f"op{batch}.{n // 10}", "value": n, "timestamp": 1, "step": n} for n in range(1000)]
-            http.post("/runs/log-batch", json={"run_id": run, "metrics": metrics}).raise_for_status()
+            metrics = [
+                {"key": f"op{batch}.{n // 10}", "value": n, "timestamp": 1, "step": n}
+                for n in range(1000)
+            ]
+            http.post(
+                "/runs/log-batch", json={"run_id": run, "metrics": metrics}
+            ).raise_for_status()
 
     other = seconds(log_batches)
     row(what, ms(own), "MLflow log-batch", ms(other), other / own, "≥ 4")
@@ -66,9 +77,18 @@ def uploads(rig):
     row(f"{what}, PostgreSQL", ms(other), "our SQLite", ms(own), own / other, "≥ 0.5")
 
     dump = fleet.dump(fresh(100_000))
-    bare = executemany_seconds(rig, [(e.hlo, e.result.SerializeToString(), 1) for e in dump.results])
+    bare = executemany_seconds(
+        rig, [(e.hlo, e.result.SerializeToString(), 1) for e in dump.results]
+    )
     own = upload_seconds(sqlite, dump.SerializeToString())
-    row("Binary dump, 100,000 measurements of 100,000 operations", ms(own), "`executemany`, rows keyed by HLO", ms(bare), bare / own, "≥ 0.33")
+    row(
+        "Binary dump, 100,000 measurements of 100,000 operations",
+        ms(own),
+        "`executemany`, rows keyed by HLO",
+        ms(bare),
+        bare / own,
+        "≥ 0.33",
+    )
 
 
 def parsing(rig):
@@ -81,16 +101,30 @@ def parsing(rig):
             for _ in range(3):
                 text = write(message := make(fresh(count)))
                 ours.append(upload_seconds(rig.stores["SQLite"], text.encode()))
-                theirs.append(seconds(lambda: parse(text, type(message)(), descriptor_pool=POOL)))  # noqa: B023
+                theirs.append(seconds(lambda: parse(text, type(message)(), descriptor_pool=POOL)))
             own, limit = statistics.median(ours), statistics.median(theirs)
-            row(f"{encoding} {what}, {len(text) / 1e6:.0f} MB", ms(own), "protobuf's parser alone", ms(limit), own / limit, "≤ 1.5")
+            row(
+                f"{encoding} {what}, {len(text) / 1e6:.0f} MB",
+                ms(own),
+                "protobuf's parser alone",
+                ms(limit),
+                own / limit,
+                "≤ 1.5",
+            )
 
 
 def posts(rig):
     plain = rig.posts(rig.uvicorn("plain"), {})
     for name, server in rig.stores.items():
         own = rig.posts(server.url, server.headers)
-        row(f"Single posts, {name}", f"{own.rate:,.0f}/s", "FastAPI with an ORM insert, SQLite", f"{plain.rate:,.0f}/s", own.rate / plain.rate, "≥ 3")
+        row(
+            f"Single posts, {name}",
+            f"{own.rate:,.0f}/s",
+            "FastAPI with an ORM insert, SQLite",
+            f"{plain.rate:,.0f}/s",
+            own.rate / plain.rate,
+            "≥ 3",
+        )
 
 
 def history(rig):
@@ -98,10 +132,22 @@ def history(rig):
 
     def write(operation):
         turn = next(turns)
-        server.api.store_result(operation, gemm(turn % 7, 100 + turn / 1000), source=f"host-{turn % 500}")
+        server.api.store_result(
+            operation, gemm(turn % 7, 100 + turn / 1000), source=f"host-{turn % 500}"
+        )
 
     for _ in range(10_000):
         write("much tuned")
-    pairs = [(seconds(lambda: write("much tuned")), seconds(lambda: write(f"new {n}"))) for n in range(300)]  # noqa: B023
+    pairs = [
+        (seconds(lambda: write("much tuned")), seconds(lambda: write(f"new {n}")))
+        for n in range(300)
+    ]
     own, first = map(statistics.median, zip(*pairs, strict=True))
-    row("A write after 10,000 uploads of its operation", ms(own), "an operation's first write", ms(first), own / first, "about 1")
+    row(
+        "A write after 10,000 uploads of its operation",
+        ms(own),
+        "an operation's first write",
+        ms(first),
+        own / first,
+        "about 1",
+    )

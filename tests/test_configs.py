@@ -3,6 +3,7 @@ import math
 import struct
 
 import pytest
+from google.protobuf import json_format
 from google.protobuf.descriptor import FieldDescriptor as Kind
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -103,6 +104,7 @@ def test_every_message_survives_each_encoding_and_the_database(client, kind):
         )
         for name in NOT_THE_ALGORITHM if kind == GPU else ():
             message.ClearField(name)
+        assert codec.to_json(message) == json_format.MessageToDict(message)
         name = next(names)
         bodies = (message, json.dumps(codec.to_json(message)), "#\n" + codec.to_text(message))
         for source, body in enumerate(bodies):

@@ -193,3 +193,17 @@ def test_the_real_log_gives_each_fusion_its_fastest_candidate(client):
         ]
         best = client.best(operation.id, policy="fastest")
         assert best.result.run_time.nanos == min(r.run_time.nanos for r in clean)
+
+
+def test_a_large_binary_file_is_known_by_its_start_without_losing_its_end():
+    older, new = dump({n: gemm(1) for n in range(1, 1500)}), cache(64) * 5000
+    for data, format, count in (
+        (older, "xla-results", 1499),
+        (older + cache(64), "xla", 1500),
+        (new + dump({8: gemm(1)}), "xla", 5001),
+        (profiles({64: 5}).SerializeToString() * 4000, "xla-profiles", 4000),
+    ):
+        upload = read(data)
+        assert (upload.format, len(upload.trials)) == (format, count)
+    with pytest.raises(InvalidInput, match="truncated"):
+        read(older[:-9])

@@ -1,15 +1,20 @@
+import json
+import random
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
+from google.protobuf import json_format, text_format
 from google.protobuf.descriptor import FieldDescriptor
 from pydantic import ValidationError
 
 import tunebank
 from support import shared
 from support.servers import ROOT
+from test_files import SAMPLES
 from tunebank import AutotuneResult
-from tunebank.messages import codec, wire
+from tunebank.messages import codec, shortcut, wire
 from tunebank.messages.canonical import canonical
 from tunebank.messages.ffi_pb2 import AttributesMapProto
 from tunebank.messages.mirrors import mirror
@@ -149,3 +154,33 @@ def test_canonical_bytes_are_fixed():
     assert (
         canonical(result).hex() == "82011c08031801220d08feffffffffffffffff0110002204080e1001980601"
     )
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_shortcut_reads_what_protobuf_reads_or_leaves_it_to_protobuf(seed):
+    rng, taken = random.Random(seed), Counter()
+    odd = codec.from_text('other { name: "é\\n\\"" config { value: "\\377\\0" } }', AutotuneResult)
+    edits = ["", "-", "0", "{", "}", '"', "\\", "#", "\n", "null", " 1", "s", "x: 1"]
+    for _ in range(3000):
+        message, as_json = rng.choice([*SAMPLES.values(), odd]), rng.random() < 0.5
+        lines = (json.dumps(codec.to_json(message), indent=1) if as_json else str(message)).split(
+            "\n"
+        )
+        at = rng.randrange(len(lines))
+        cut = rng.randint(0, len(lines[at]))
+        edited = lines[at][:cut] + rng.choice(edits) + lines[at][cut + rng.randrange(2) :]
+        lines[at] = rng.choice(
+            [edited, f"{lines[at]}\n{rng.choice(lines)}", f"{lines[at]}\n{lines[at]}"]
+        )
+        text, kind = "\n".join(lines), type(message)
+        try:
+            read = shortcut.json_to_wire if as_json else shortcut.text_to_wire
+            ours = kind.FromString(read(json.loads(text) if as_json else text, kind.DESCRIPTOR))
+        except Exception:
+            continue
+        parse = json_format.ParseDict if as_json else text_format.Parse
+        assert ours == parse(json.loads(text) if as_json else text, kind(), descriptor_pool=POOL), (
+            text
+        )
+        taken[as_json] += 1
+    assert min(taken[True], taken[False]) > 100

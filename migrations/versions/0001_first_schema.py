@@ -65,6 +65,7 @@ def upgrade() -> None:
         workspace_bytes=NUMBER,
         summary=TEXT,
     )
+    table("fragments", ["id"], [], id=NUMBER, data=BYTES)
     table(
         "operations",
         ["number"],
@@ -81,6 +82,7 @@ def upgrade() -> None:
     )
     partial_index("operations_by_convolution", "operations", "convolution", "convolution <> ''")
     op.create_index("operations_by_id", "operations", ["id"], unique=True)
+    op.create_index("operations_by_kind", "operations", ["kind", "number"])
     partial_index("operations_by_shape", "operations", "shape", "shape <> ''")
     table(
         "uploads",

@@ -6,7 +6,8 @@ from itertools import product
 from tunebank.formats.uploads import Submission, read_upload
 from tunebank.messages.autotuner_pb2 import AllRawConfigProfiles, Backend, Config, FailedConfigs
 from tunebank.rules.devices import KNOWN, fingerprint
-from tunebank.store import channels, jobs, lists, review, traffic, uploads
+from tunebank.store import channels, jobs, review, traffic, uploads
+from tunebank.store import operations as stored_operations
 from tunebank.store.database import Store
 from tunebank.store.events import Act
 from tunebank.store.lookups import Query, hearing
@@ -114,7 +115,10 @@ def fill(store: Store) -> None:
             channels.create(store, Act(_ADMIN, reason), "prod", Selection())
             jobs.settle(store, jobs.Request(Selection(), "prod", job=f"demo-job-{host}"))
     with store.read() as tx:
-        names = [operation.id for operation in lists.operations(tx, 0, 100)]
+        names = [
+            operation.id
+            for operation in stored_operations.page(tx, stored_operations.Filter(), 0, 100)
+        ]
         query = Query({"device": "h200"})
         second = hearing(tx, names[1], query).verdict.runner_up
     assert second is not None

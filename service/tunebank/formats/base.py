@@ -16,6 +16,7 @@ class Line(NamedTuple):
 
     entry: Entry
     key: bytes
+    envelope: bytes
     target: Target
     algorithm: Algorithm
     operation_text: str

@@ -2,19 +2,21 @@
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from tunebank.errors import InvalidInput, brief
-from tunebank.formats import xla_denylist
+from tunebank.formats import registry, xla_denylist
 from tunebank.formats.base import Format
 from tunebank.formats.registry import FORMATS
-from tunebank.messages import codec
+from tunebank.messages import codec, wire
 from tunebank.messages.codec import Encoding
 
 Parsed = tuple[Format, list[Message]]
+_START_BYTES = 1 << 16
 _FIRST_FIELD = re.compile(r"(?:\s++|#.*+)*+(\w{0,100})(.?)")
 _REMEDY = f"if it is whole, name its format with --format ({', '.join(FORMATS)})"
 
@@ -25,6 +27,8 @@ def parse(data: bytes, encoding: Encoding | None, format: Format | None) -> Pars
         raise InvalidInput("it is empty: check that its producer ran and finished writing")
     encoding = encoding or codec.sniff(data)
     if encoding == "binary":
+        if not format and len(data) > 4 * _START_BYTES:
+            format = _by_its_start(data)
         return _one_of(
             [format] if format else list(FORMATS.values()),
             lambda f: [codec.from_binary(part, f.message) for part in f.split_binary(data)],
@@ -48,6 +52,16 @@ def parse(data: bytes, encoding: Encoding | None, format: Format | None) -> Pars
         raise InvalidInput("it is empty but for comments: check that its producer finished writing")
     candidates = [format] if format else _with_fields({first[1]})
     return _one_of(candidates, lambda f: _text_parts(text, f), given=format is not None)
+
+
+def _by_its_start(data: bytes) -> Format | None:
+    """Spares a large file one parse per format."""
+    with suppress(InvalidInput, IndexError, StopIteration):
+        end = next(end for *_, end in wire.records(data) if end > _START_BYTES)
+        if end < 4 * _START_BYTES:
+            format, (start, *_) = parse(data[:end], "binary", None)
+            return registry.whole_file(format, start)
+    return None
 
 
 def _text_parts(text: str, format: Format) -> list[Message]:

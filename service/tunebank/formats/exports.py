@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tunebank.errors import InvalidInput
 from tunebank.formats.base import Line, Writer
 from tunebank.formats.registry import EXPORTS
-from tunebank.rules.model import Algorithms, Entry
+from tunebank.rules.model import Algorithms, Entry, Fragments
 from tunebank.rules.targets import Target
 
 
@@ -17,6 +17,7 @@ class Batch(NamedTuple):
     entries: list[Entry]
     targets: Mapping[int, Target]
     algorithms: Algorithms
+    fragments: Fragments
     texts: Mapping[str, str]
 
 
@@ -46,9 +47,16 @@ def write(format: str, as_text: bool, batches: Iterable[Batch]) -> Iterator[tupl
 
 
 def _records(writer: Writer, batch: Batch) -> Iterator[bytes]:
-    _, targets, algorithms, texts = batch
+    _, targets, algorithms, fragments, texts = batch
     lines = [
-        Line(e, key, targets[e.target], algorithms[e.pick.algorithm], texts[e.operation])
+        Line(
+            e,
+            fragments[key],
+            fragments[e.pick.envelope],
+            targets[e.target],
+            algorithms[e.pick.algorithm],
+            texts[e.operation],
+        )
         for e in batch.entries
         for format, key in e.pick.keys
         if format == writer.name

@@ -27,12 +27,12 @@ _LOOK_AHEAD = 400
 
 def hlo_operation(operation_id: str, hlo: str) -> Operation:
     check_text(hlo)
-    call = _CALL_TARGET.search(hlo)
-    fused = not call or hlo.rstrip().endswith("\n}")
+    call = None if hlo.endswith(("\n}", "\n}\n")) else _CALL_TARGET.search(hlo)
+    fused = not call
     root = max(hlo.rfind("ROOT "), 0) if fused else 0
     result = _ARRAY.search(hlo, root, root + _LOOK_AHEAD)
     shape = result[0] if result else ""
-    if call and not fused:
+    if call:
         kind = call_kind(call[1])
         name = call[1].lstrip("_").replace("$", " ")
         summary = _summary(hlo, hlo.find("custom-call("), name, 2)

@@ -1,14 +1,17 @@
 """Collects what the documents of one upload hold."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import lru_cache
 from typing import Any
 
+from google.protobuf.message import Message
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from tunebank import limits
 from tunebank.errors import InvalidInput, TooLarge
 from tunebank.formats.algorithms import result_algorithm
 from tunebank.messages.autotuning_pb2 import AutotuneResult
+from tunebank.rules.ids import content_id
 from tunebank.rules.model import Algorithm, Denial, Failure, Key, Measurement, Operation, Trial
 from tunebank.rules.targets import Parts, Target, make_target
 
@@ -21,11 +24,14 @@ class Reading:
         self.identity = identity
         self.trials: list[Trial] = []
         self.algorithms: dict[int, Algorithm] = {}
+        self.fragments: dict[int, bytes] = {}
         self.denials: list[Denial] = []
         self.notes: list[str] = []
-        self._given = given
+        self._given = tuple(given.items())
         self._targets: dict[tuple[tuple[str, str], ...], Target] = {}
         self._results: dict[bytes, tuple[int, int]] = {}
+        self._converted: dict[bytes, int] = {}
+        self._fragment_ids = {b"": 0}
         self._count = 0
 
     def target(self, **stated: str) -> Target:
@@ -34,7 +40,7 @@ class Reading:
         if (target := self._targets.get(key)) is None:
             if len(self._targets) == limits.TARGETS:
                 raise TooLarge(f"an upload may hold {limits.TARGETS:,} targets: split it")
-            target = self._targets[key] = make_target(stated, self._given)
+            target = self._targets[key] = _target(key, self._given)
         return target
 
     def measurements(self, results: Iterable[AutotuneResult], place: str) -> list[Measurement]:
@@ -51,7 +57,7 @@ class Reading:
                 # What is left repeats all through a file, so each form is examined once.
                 rest = result.SerializeToString()
                 algorithm, scratch_bytes = self._results.get(rest) or self._examine(result, rest)
-                found.append(Measurement(algorithm, time_ns, scratch_bytes, b"", failure))
+                found.append(Measurement(algorithm, time_ns, scratch_bytes, 0, failure))
         except InvalidInput as error:
             raise at(place.format(len(found)), error) from error
         return found
@@ -74,14 +80,25 @@ class Reading:
         self.algorithms[denial.algorithm.id] = denial.algorithm
         self.denials.append(denial)
 
+    def fragment(self, data: bytes) -> int:
+        if (found := self._fragment_ids.get(data)) is None:
+            found = self._fragment_ids[data] = content_id(data) % (1 << 63)
+            self.fragments[found] = data
+        return found
+
     def note(self, text: str) -> None:
         if text not in self.notes:
             self.notes.append(text)
 
+    def once(self, message: Message, convert: Callable[[Any], AutotuneResult]) -> int:
+        """The algorithm that another type of message stands for."""
+        data = message.SerializeToString()
+        if data not in self._converted:
+            self._converted[data] = self.measurements([convert(message)], "")[0].algorithm
+        return self._converted[data]
+
     def _examine(self, result: AutotuneResult, rest: bytes) -> tuple[int, int]:
-        scratch_bytes = result.scratch_bytes
-        if scratch_bytes < 0:
-            raise InvalidInput(f"scratch_bytes is negative ({scratch_bytes}): correct or remove it")
+        scratch_bytes = scratch(result.scratch_bytes)
         if not result.WhichOneof("key"):
             unknown = sorted({field.field_number for field in UnknownFieldSet(result)})  # type: ignore[attr-defined]
             raise InvalidInput(
@@ -94,6 +111,11 @@ class Reading:
         self.algorithms[algorithm.id] = algorithm
         self._results[rest] = algorithm.id, scratch_bytes
         return algorithm.id, scratch_bytes
+
+
+@lru_cache(maxsize=1024)
+def _target(stated: tuple[tuple[str, str], ...], given: tuple[tuple[str, str], ...]) -> Target:
+    return make_target(dict(stated), dict(given))
 
 
 def at(place: str, error: InvalidInput) -> InvalidInput:
@@ -111,6 +133,12 @@ def nanoseconds(run_time: Any) -> int:
     if seconds > limits.RUN_TIME_SECONDS or nanos >= 1_000_000_000:
         raise InvalidInput(f"run_time is out of range ({seconds} s, {nanos} ns): correct it")
     return seconds * 1_000_000_000 + nanos if seconds else 0
+
+
+def scratch(scratch_bytes: int) -> int:
+    if scratch_bytes < 0:
+        raise InvalidInput(f"scratch_bytes is negative ({scratch_bytes}): correct or remove it")
+    return scratch_bytes
 
 
 def failure_of(failure: AutotuneResult.FailureResult) -> Failure:

@@ -1,5 +1,7 @@
 """The file formats. A new one is one module, and a line here."""
 
+from typing import Any
+
 from tunebank.formats import xla_cache, xla_denylist, xla_logs, xla_profiles, xla_results
 from tunebank.formats.base import Format, Writer
 from tunebank.formats.reading import Reading
@@ -17,6 +19,18 @@ _BOTH = Format(
     lambda file: bool(file.version) and any(map(xla_cache.is_entry, file.entries[:8])),
     _read_both,
 )
+
+
+def whole_file(format: Format, start: Any) -> Format | None:
+    """The format to read a binary file with, given its start. None if that can't tell."""
+    if format is xla_results.FORMAT and start.version == xla_results.FILE_VERSION:
+        return _BOTH  # the other part may follow
+    return None if format is xla_cache.FORMAT else format
+
+
+def name_of(format: Format, document: Any) -> str:
+    return xla_results.NAME if format is _BOTH and not document.entries else format.name
+
 
 FORMATS = {
     format.name: format

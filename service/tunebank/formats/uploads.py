@@ -12,7 +12,7 @@ from tunebank import limits
 from tunebank.errors import InvalidInput, TooLarge, TunebankError
 from tunebank.formats import detect
 from tunebank.formats.reading import Reading
-from tunebank.formats.registry import FORMATS, NAMEABLE
+from tunebank.formats.registry import FORMATS, NAMEABLE, name_of
 from tunebank.messages.codec import Encoding
 from tunebank.rules.model import RESULT, Upload
 
@@ -62,6 +62,7 @@ class Submission(msgspec.Struct, frozen=True, kw_only=True):
             config=config,
             trials=reading.trials,
             algorithms=reading.algorithms,
+            fragments=reading.fragments,
             denials=reading.denials,
             notes=reading.notes,
         )
@@ -80,8 +81,9 @@ def _read(data: bytes, submission: Submission) -> Upload:
     format, documents = detect.parse(data, submission.encoding, given)
     if submission.operation is not None and (format not in NAMEABLE or len(documents) > 1):
         raise InvalidInput("its entries have keys of their own: leave out --operation")
+    name = name_of(format, documents[0]) if documents else format.name
     identity, content = submission.identify(
-        format.name, (document.SerializeToString(deterministic=True) for document in documents)
+        name, (document.SerializeToString(deterministic=True) for document in documents)
     )
     reading = Reading(submission.target, submission.operation, identity)
     for document in documents:
@@ -90,7 +92,7 @@ def _read(data: bytes, submission: Submission) -> Upload:
         if documents and not any(map(format.recognises, documents)):
             raise InvalidInput(f"it holds nothing that {format.name} files hold")
         reading.note("The file holds no entries.")
-    return submission.upload(format.name, content, reading)
+    return submission.upload(name, content, reading)
 
 
 def gunzip(data: bytes, limit: int = limits.BODY_BYTES) -> bytes:

@@ -22,22 +22,25 @@ from tunebank.messages.autotuner_pb2 import (
 )
 from tunebank.messages.autotuning_pb2 import AutotuneResult
 from tunebank.messages.canonical import unpack
-from tunebank.rules.model import Measurement, Operation
+from tunebank.rules.model import Key, Measurement, Operation
 from tunebank.rules.targets import Target, codegen_version, may_match
 
 NAME = "xla-cache"
 EXACT_ONLY = "exact-match-only"
 """A backend version that no compiler has, which turns off an entry's loose match."""
+_PREFIX = "fp:"
 _EMPTY_SCOPE = "none"
 # Backends whose config is a key of AutotuneResult, and nobody else's.
 _KEYS = {"TRITON": "triton", "CUDNN": "algorithm", "CUBLASLT": "gemm"}
+_NAMES = {number: name for name, number in Backend.items()}
+_FINGERPRINT = re.compile(r"[\w-]{1,128}")
 _BACKENDS = {key: backend for backend, key in _KEYS.items()}
 
 
 def as_result(config: Config) -> AutotuneResult:
     """The algorithm as a key of `AutotuneResult`. `_as_config` undoes this exactly."""
     result, settings = AutotuneResult(), config.backend_config
-    name = Backend.Name(config.backend) if config.backend in Backend.values() else ""
+    name = _NAMES.get(config.backend, "")
     if not settings.ByteSize():
         raise InvalidInput("the config has no algorithm in its backend_config: remove it")
     if not name or len(UnknownFieldSet(config)):
@@ -64,23 +67,29 @@ def _as_config(result: AutotuneResult) -> Config | None:
     return packed if isinstance(packed, Config) else None
 
 
+def place_of(key: AutotuneKey, reading: Reading) -> tuple[Target, Key]:
+    """`key` must be without its fingerprint, so that all entries of a file can share it."""
+    if not key.target.device:
+        raise InvalidInput("the key has no device: remove it")
+    target = reading.target(device=key.target.device, compiler_version=_compiler_version(key))
+    return target, (NAME, reading.fragment(key.SerializeToString()))
+
+
 def add_trial(
-    key: AutotuneKey, hlo: str, measurements: list[Measurement], reading: Reading
+    fingerprint: str,
+    hlo: str,
+    place: tuple[Target, Key],
+    measurements: list[Measurement],
+    reading: Reading,
 ) -> None:
-    fingerprint = key.target.hlo_fingerprint
-    if not re.fullmatch(r"[\w-]{1,128}", fingerprint) or not key.target.device:
-        raise InvalidInput(
-            f"the key needs a device and an hlo_fingerprint, and has {brief(key.target.device)!r} "
-            f"and {brief(fingerprint)!r}: remove it"
-        )
-    operation_id = f"fp:{fingerprint}"
+    if not _FINGERPRINT.fullmatch(fingerprint):
+        raise InvalidInput(f"{brief(fingerprint)!r} is no hlo_fingerprint: remove it")
     if hlo:
-        operation = hlo_operation(operation_id, hlo)
+        operation = hlo_operation(_PREFIX + fingerprint, hlo)
     else:
         algorithm = reading.algorithms[measurements[0].algorithm]
-        operation = Operation(operation_id, algorithm.kind)
-    target = reading.target(device=key.target.device, compiler_version=_compiler_version(key))
-    reading.add(operation, target, measurements, (NAME, key.SerializeToString()))
+        operation = Operation(_PREFIX + fingerprint, algorithm.kind)
+    reading.add(operation, place[0], measurements, place[1])
 
 
 def _compiler_version(key: AutotuneKey) -> str:
@@ -93,13 +102,18 @@ def _compiler_version(key: AutotuneKey) -> str:
 
 def _read_entry(entry: AutotuneEntry, reading: Reading) -> None:
     """The envelope is the entry without its key and config."""
-    measurements = reading.measurements([as_result(entry.value.optimal_config)], "")
-    add_trial(entry.key, "", measurements, reading)
+    algorithm = reading.once(entry.value.optimal_config, as_result)
+    fingerprint = entry.key.target.hlo_fingerprint
+    entry.key.target.ClearField("hlo_fingerprint")
+    place = place_of(entry.key, reading)
     entry.ClearField("key")
     entry.value.ClearField("optimal_config")
     if entry.value.optimal_backend_version == EXACT_ONLY:
         entry.value.ClearField("optimal_backend_version")
-    measurements[0].envelope = entry.SerializeToString()
+    if not entry.value.ByteSize():
+        entry.ClearField("value")
+    vote = Measurement(algorithm, envelope=reading.fragment(entry.SerializeToString()))
+    add_trial(fingerprint, "", place, [vote], reading)
 
 
 def read_entries(entries: Iterable[AutotuneEntry], reading: Reading) -> None:
@@ -153,9 +167,23 @@ def _hides(line: Line, key: AutotuneKey, later: Line, later_key: AutotuneKey) ->
 
 def _record(line: Line, exact: bool) -> Iterator[bytes]:
     if line.algorithm.type == RESULT_TYPE and (
-        value := _value(line.algorithm.data, line.entry.pick.envelope, exact)
+        value := _value(line.algorithm.data, line.envelope, exact)
     ):
-        yield wire.delimited(3, wire.delimited(1, line.key) + value)
+        before, after, rest = _around_fingerprint(line.key)
+        fingerprint = wire.delimited(3, line.entry.operation.removeprefix(_PREFIX).encode())
+        key = wire.delimited(1, before + fingerprint + after) + rest
+        yield wire.delimited(3, wire.delimited(1, key) + value)
+
+
+@lru_cache(maxsize=4096)
+def _around_fingerprint(data: bytes) -> tuple[bytes, bytes, bytes]:
+    """The fields of a key's target before and after the fingerprint, and the rest of the key."""
+    key = AutotuneKey.FromString(data)
+    target = key.target.SerializeToString()
+    key.target.DiscardUnknownFields()
+    known = key.target.ByteSize()
+    key.ClearField("target")
+    return target[:known], target[known:], key.SerializeToString()
 
 
 @lru_cache(maxsize=4096)

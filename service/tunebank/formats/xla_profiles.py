@@ -11,15 +11,14 @@ from typing import TypeVar
 
 from tunebank.errors import InvalidInput
 from tunebank.formats.base import Format
-from tunebank.formats.reading import Reading, at
-from tunebank.formats.xla_cache import add_trial, as_result
+from tunebank.formats.reading import Reading, at, nanoseconds, scratch
+from tunebank.formats.xla_cache import add_trial, as_result, place_of
 from tunebank.messages import codec, wire
 from tunebank.messages.autotuner_pb2 import (
     AllRawConfigProfiles,
     AutotuneEntry,
     AutotuneKey,
     Backend,
-    ConfigProfile,
     FailedConfigs,
     InstructionRawConfigProfiles,
 )
@@ -78,32 +77,36 @@ def _read(file: AllRawConfigProfiles, reading: Reading) -> None:
         entry = AutotuneEntry()
         entry.value.optimal_backend_version = version
         number = Backend.Value(backend) if backend in Backend.keys() else None  # noqa: SIM118
-        envelopes[number] = entry.SerializeToString()
+        envelopes[number] = reading.fragment(entry.SerializeToString())
+    place = place_of(key, reading)
     for index, profiles in enumerate(file.instruction_profiles):
         try:
             if measurements := _measurements(profiles, envelopes, reading):
-                key.target.hlo_fingerprint = profiles.hlo_fingerprint
-                add_trial(key, profiles.hlo_text, measurements, reading)
+                add_trial(profiles.hlo_fingerprint, profiles.hlo_text, place, measurements, reading)
         except InvalidInput as error:
             raise at(f"instruction_profiles[{index}]", error) from error
 
 
 def _measurements(
     profiles: InstructionRawConfigProfiles,
-    envelopes: dict[Backend.ValueType | None, bytes],
+    envelopes: dict[Backend.ValueType | None, int],
     reading: Reading,
 ) -> list[Measurement]:
-    timed = reading.measurements(map(_timed, profiles.config_profiles), "config_profiles[{}]")
-    for measurement, profile in zip(timed, profiles.config_profiles, strict=True):
-        measurement.envelope = envelopes.get(profile.config.backend, b"")
+    timed: list[Measurement] = []
+    try:
+        for profile in profiles.config_profiles:
+            config = profile.config
+            timed.append(
+                Measurement(
+                    reading.once(config, as_result),
+                    nanoseconds(profile.run_time),
+                    scratch(profile.scratch_bytes),
+                    envelopes.get(config.backend, 0),
+                )
+            )
+    except InvalidInput as error:
+        raise at(f"config_profiles[{len(timed)}]", error) from error
     return timed + reading.measurements(map(_failed, profiles.failed_configs), "failed_configs[{}]")
-
-
-def _timed(profile: ConfigProfile) -> AutotuneResult:
-    result = as_result(profile.config)
-    result.run_time.CopyFrom(profile.run_time)
-    result.scratch_bytes = profile.scratch_bytes
-    return result
 
 
 def _failed(failed: FailedConfigs) -> AutotuneResult:

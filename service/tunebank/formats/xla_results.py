@@ -48,8 +48,8 @@ def read_entries(
                 targets[key] = _target(entry, file_version, reading)
         except InvalidInput as error:
             raise at(f"{field}[{index}]", error) from error
-        current = file_version == FILE_VERSION
-        reading.add(operations[hlo], targets[key], measurements, (NAME, key) if current else None)
+        filed = (NAME, reading.fragment(key)) if file_version == FILE_VERSION else None
+        reading.add(operations[hlo], targets[key], measurements, filed)
 
 
 def _target(entry: AutotuneResults.Entry, file_version: int, reading: Reading) -> Target:

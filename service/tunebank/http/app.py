@@ -1,5 +1,6 @@
 """Puts the service together."""
 
+import gc
 import sys
 from functools import partial
 from importlib.metadata import version
@@ -50,7 +51,11 @@ def worker() -> ASGIApp:
     logs.configure()
     # A thread that builds a long list then holds up lookups for 1 ms at a time, not 5.
     sys.setswitchinterval(0.001)
-    return create_app(Settings())
+    app = create_app(Settings())
+    # Start-up's objects live for ever, and requests make few cycles: spare the collector both.
+    gc.freeze()
+    gc.set_threshold(20_000)
+    return app
 
 
 async def _handle(request: Request, error: Exception) -> Response:

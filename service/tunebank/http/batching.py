@@ -9,12 +9,16 @@ Out = TypeVar("Out")
 
 
 class Batcher(Generic[In, Out]):
-    """One batch runs at a time, and what comes meanwhile joins the next.
+    """One batch runs at a time, and what comes meanwhile joins a later one.
 
     So an item is never served by a call that began before it came, and nothing waits for company.
     """
 
-    def __init__(self, serve: Callable[[list[In]], Awaitable[Sequence[Out]]]) -> None:
+    def __init__(
+        self, serve: Callable[[list[In]], Awaitable[Sequence[Out]]], overlap: bool
+    ) -> None:
+        """With `overlap`, batches are evened out: one is served while the last is answered."""
+        self._overlap = overlap
         self._serve = serve
         self._items: list[In] = []
         self._futures: list[asyncio.Future[Out]] = []
@@ -30,8 +34,13 @@ class Batcher(Generic[In, Out]):
 
     async def _drain(self) -> None:
         try:
-            while self._items:
-                items, futures, self._items, self._futures = self._items, self._futures, [], []
+            size = 0
+            while waiting := len(self._items):
+                size = (
+                    min(waiting, (waiting + size + 1) // 2) if size and self._overlap else waiting
+                )
+                items, futures = self._items[:size], self._futures[:size]
+                del self._items[:size], self._futures[:size]
                 try:
                     results = await self._serve(items)
                 except Exception as error:

@@ -1,25 +1,18 @@
 """One request and its answer: encodings, the body, and who is asking."""
 
-import asyncio
-import os
-import tempfile
-from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from collections.abc import Callable
 from functools import lru_cache
-from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 from urllib.parse import parse_qsl, unquote
 
 import msgspec
 from fastapi import Depends, Request, Response
 from google.protobuf.message import Message
 
-from tunebank import limits, protocol
+from tunebank import protocol
 from tunebank.errors import (
     InvalidInput,
     NotAcceptable,
-    TooLarge,
-    Unavailable,
     UnsupportedMedia,
     brief,
 )
@@ -31,9 +24,6 @@ from tunebank.messages.codec import Encoding
 from tunebank.protocol import FILE, JSON, PROTOBUF, TEXT
 from tunebank.store.events import Act
 
-IN_MEMORY_BYTES = 16 << 10
-_MOST_SPOOLED_BYTES = 8 * limits.BODY_BYTES
-_SILENCE_SECONDS = 60
 _ENCODINGS: dict[str, Encoding | None] = {
     JSON: "json",
     PROTOBUF: "binary",
@@ -86,17 +76,6 @@ def query_pairs(query: bytes) -> dict[str, str]:
     return found
 
 
-class Body(NamedTuple):
-    """A small body is held, and a large one lies in a file, from which a helper can read it."""
-
-    held: bytes
-    path: str | None
-    size: int
-
-    def read(self) -> bytes:
-        return Path(self.path).read_bytes() if self.path else self.held
-
-
 class Exchange:
     def __init__(self, request: Request) -> None:
         self.request = request
@@ -141,49 +120,6 @@ class Exchange:
                 f"{PROTOBUF}, {JSON}, {TEXT} or {FILE}"
             )
         return _ENCODINGS[media]
-
-    @asynccontextmanager
-    async def body(self, limit: int, in_memory: int = IN_MEMORY_BYTES) -> AsyncIterator[Body]:
-        refusal = f"the body may have {limit:,} bytes: split it"
-        if int(self.request.headers.get("content-length", 0)) > limit:
-            raise TooLarge(refusal)
-        service, held, size, spooled, file = self.service, [], 0, 0, None
-        try:
-            try:
-                async for piece in self._pieces():
-                    if (size := size + len(piece)) > limit:
-                        raise TooLarge(refusal)
-                    held.append(piece)
-                    if size > in_memory:
-                        if service.spooled_bytes > _MOST_SPOOLED_BYTES:
-                            raise Unavailable("too many uploads are under way: try again shortly")
-                        file = file or tempfile.NamedTemporaryFile(  # noqa: SIM115
-                            prefix="tunebank-body-", buffering=0
-                        )
-                        service.spooled_bytes += size - spooled
-                        spooled, rest, held = size, memoryview(b"".join(held)), []
-                        while rest:
-                            rest = rest[os.write(file.fileno(), rest) :]
-            except TimeoutError as error:
-                raise InvalidInput("the body stopped arriving") from error
-            except OSError as error:
-                raise Unavailable(
-                    f"the body can't be held ({error.strerror}): try again"
-                ) from error
-            yield Body(b"".join(held), file.name if file else None, size)
-        finally:
-            service.spooled_bytes -= spooled
-            if file:
-                file.close()
-
-    async def _pieces(self) -> AsyncIterator[bytes]:
-        stream = self.request.stream()
-        while True:
-            async with asyncio.timeout(_SILENCE_SECONDS):
-                piece = await anext(stream, b"")
-            if not piece:
-                return
-            yield piece
 
 
 async def _exchange(request: Request) -> Exchange:

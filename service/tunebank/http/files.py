@@ -99,6 +99,11 @@ def _batches(tx: Transaction, source: Source) -> Iterator[exports.Batch]:
             entries,
             tx.catalog.targets(tx, (entry.target for entry in entries)),
             tx.catalog.algorithms(tx, (entry.pick.algorithm for entry in entries)),
+            tx.catalog.fragments(
+                tx,
+                {key for e in entries for _, key in e.pick.keys}
+                | {e.pick.envelope for e in entries},
+            ),
             picks.texts(tx, [entry.operation for entry in entries]),
         )
 

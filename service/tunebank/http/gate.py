@@ -4,29 +4,38 @@ import itertools
 import logging
 import re
 import secrets
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from time import monotonic
+from typing import Any
 
+from starlette.requests import Request
 from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from tunebank.errors import Unavailable
-from tunebank.http import logs, metrics, problems
+from tunebank.http import logs, metrics, params, problems
 from tunebank.http.access import HEALTH, Access
-from tunebank.http.exchange import negotiate
-from tunebank.http.routes import winners
+from tunebank.http.exchange import Exchange, negotiate, query_pairs
+from tunebank.http.routes import winners, writes
 from tunebank.http.service import Service
 
 MOST_AT_ONCE = 2_048
 _BEST = "/v1/best"
+_DIRECT: dict[str, tuple[Callable[[Exchange, Any], Awaitable[Response]], type[params.Params]]] = {
+    "/v1/results": (writes.store_result, params.WriteResult),
+    "/v1/logs": (writes.store_log, params.WriteLog),
+    "/v1/lookups": (winners.look_up, params.Lookups),
+}
 _QUIET = (_BEST, "/v1/lookups", "/metrics", *HEALTH)
 _GIVEN_ID = re.compile(rb"[\w.-]{1,64}")
 _log = logging.getLogger(__name__)
 
 
 class Gate:
-    """It answers the usual `GET /v1/best` itself: FastAPI's routing would take three times as long
-    as the lookup. Any other form of it goes on to the route, which runs the same code."""
+    """It calls the busiest routes itself, since FastAPI's routing takes longer than their work.
+
+    They stay registered with FastAPI, for OpenAPI and for the unusual forms of `GET /v1/best`.
+    """
 
     def __init__(
         self, app: ASGIApp, service: Service, refusal: Callable[[Scope, Exception], Response]
@@ -83,7 +92,12 @@ class Gate:
             else:
                 scope["service"], scope["access"] = self._service, self._access
                 logs.request_id.set(request_id.decode())
-                await self._app(scope, receive, stamped)
+                if path in _DIRECT and scope["method"] == "POST":
+                    route = path
+                    response = await _call_directly(Exchange(Request(scope, receive)))
+                    await response(scope, receive, stamped)
+                else:
+                    await self._app(scope, receive, stamped)
         except Exception as error:
             if not isinstance(error, problems.EXPECTED):
                 logs.request_id.set(request_id.decode())
@@ -98,6 +112,11 @@ class Gate:
             metrics.count_request(route, scope["method"], status, seconds)
             if path not in _QUIET or status not in (200, 404) or self._service.settings.log_lookups:
                 _write_log(scope, request_id, status, seconds)
+
+
+def _call_directly(x: Exchange) -> Awaitable[Response]:
+    route, model = _DIRECT[x.request.scope["path"]]
+    return route(x, model.model_validate(query_pairs(x.request.scope["query_string"])))
 
 
 def _headers(media: str, body: bytes, request_id: bytes) -> list[tuple[bytes, bytes]]:

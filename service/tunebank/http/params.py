@@ -65,8 +65,9 @@ class TargetParts(Params):
     device_count: str | None = _about("For FlexFlow strategies.")
 
     def parts(self) -> dict[str, str]:
-        given = {name: getattr(self, name) for name in LABELS}
-        return normal_parts({**given, "id": getattr(self, "target", None)})
+        return normal_parts(
+            {**{name: getattr(self, name) for name in LABELS}, "id": self.__dict__.get("target")}
+        )
 
 
 class TargetFilter(TargetParts):
@@ -112,7 +113,7 @@ class Choice(TargetFilter):
     max_scratch_bytes: Annotated[int, Field(ge=0)] | None = _about("Workspace counts too.")
 
     def query(self, config: str | None = None) -> Query:
-        config = config or getattr(self, "config", None) or RESULT
+        config = config or self.__dict__.get("config") or RESULT
         return Query(self.parts(), config, self.policy, self.max_scratch_bytes)
 
 

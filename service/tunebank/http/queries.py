@@ -15,8 +15,10 @@ from tunebank.rules.model import Entry
 from tunebank.rules.rulings import scope
 from tunebank.store import jobs as job_records
 from tunebank.store import lists, lookups, snapshots, standings, traffic
+from tunebank.store import operations as stored_operations
 from tunebank.store.diffs import Diff
 from tunebank.store.lookups import Query
+from tunebank.store.operations import Filter
 from tunebank.store.receipts import Withdrawn
 
 T = TypeVar("T")
@@ -35,32 +37,18 @@ def _slice(rows: list[T], p: params.Page) -> tuple[list[T], str]:
 
 def operations(v: Views, p: params.Operations) -> api.OperationList:
     """Operations, oldest first. Those of unpooled logs are listed only under their `upload`."""
-    rows = lists.operations(
-        v.tx,
-        p.place[0],
-        p.limit + 1,
-        target=p.parts(),
-        kind=p.kind,
-        workload=p.workload,
-        search=p.q,
-        upload_id=p.upload,
-    )
-    page, cursor = _page(rows, p.limit, lambda row: row.number)
-    return api.OperationList(operations=map(v.operation, page), next_cursor=cursor)
+    return _operations(v, p, Filter(p.parts(), None, p.kind, p.workload, p.q, p.upload))
 
 
 def coverage(v: Views, p: params.Coverage) -> api.OperationList:
     """Before an upgrade: the operations that have a winner on one target and none on another."""
-    have, want = (v.tx.catalog.target(v.tx, parse_id(key, "target")) for key in (p.have, p.want))
-    rows = lists.operations(
-        v.tx,
-        p.place[0],
-        p.limit + 1,
-        target={"id": show_id(have.id)},
-        missing_on=want.id,
-        workload=p.workload,
-    )
-    page, cursor = _page(rows, p.limit, lambda row: row.number)
+    _, want = (v.tx.catalog.target(v.tx, parse_id(key, "target")) for key in (p.have, p.want))
+    return _operations(v, p, Filter({"id": p.have}, missing_on=want.id, workload=p.workload))
+
+
+def _operations(v: Views, p: params.Page, wanted: Filter) -> api.OperationList:
+    rows = stored_operations.page(v.tx, wanted, p.place[0], p.limit + 1)
+    page, cursor = _page(rows, p.limit, lambda row: row.place)
     return api.OperationList(operations=map(v.operation, page), next_cursor=cursor)
 
 
@@ -121,7 +109,6 @@ def ranking(v: Views, p: params.Best) -> api.Ranking:
 def ranking_of(v: Views, operation: str, query: Query) -> api.Ranking:
     case, _, verdict, known = lookups.hearing(v.tx, operation, query)
     evidence, withdrawn = case.evidence, case.bars.withdrawn if case.bars else {}
-    votes = [key for _, key in evidence.votes]
     candidates = [
         api.Candidate(
             algorithm=show_id(key),
@@ -129,7 +116,7 @@ def ranking_of(v: Views, operation: str, query: Query) -> api.Ranking:
             run_time=duration(candidate.median_ns),
             samples=map(duration, candidate.samples()),
             sources=len(candidate.times),
-            votes=votes.count(key),
+            votes=winner.votes(evidence, key),
             scratch_bytes=winner.scratch_bytes(evidence, known, key),
             failures=candidate.failures,
             withdrawn=withdrawn.get(key, ""),
@@ -163,7 +150,7 @@ def quarantines(v: Views, p: params.TargetPage) -> api.QuarantineList:
         if case.bars.suspect or set(case.bars.withdrawn.values()) - {"banned"}
     )
     page, cursor = _page(open_ones, p.limit, lambda case: case.number)
-    summaries = lists.summaries(v.tx, (case.operation for case in page))
+    summaries = stored_operations.summaries(v.tx, (case.operation for case in page))
     found = [
         api.Quarantine(
             operation=case.operation,
@@ -262,7 +249,7 @@ def diff(v: Views, found: Diff, skipped: int) -> api.Diff:
         return views.contender(v.algorithm(entry.pick.algorithm), time_ns) if entry else None
 
     subjects = [entry for c in found.changes if (entry := c.after or c.before)]
-    summaries = lists.summaries(v.tx, (entry.operation for entry in subjects))
+    summaries = stored_operations.summaries(v.tx, (entry.operation for entry in subjects))
     counts, end = found.counts, skipped + len(found.changes)
     return api.Diff(
         added=counts["added"],

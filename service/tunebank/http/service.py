@@ -7,14 +7,14 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
 from typing import Any, TypeVar
 
-from tunebank.errors import Conflict, NotFound, TunebankError, Unavailable
+from tunebank.errors import NotFound, TunebankError, Unavailable
 from tunebank.http import metrics
 from tunebank.http.batching import Batcher
 from tunebank.http.files import Files
 from tunebank.http.helpers import Helpers
+from tunebank.http.ingest import Write, ingest
 from tunebank.http.settings import Settings
-from tunebank.rules.model import Upload
-from tunebank.store import channels, lookups, traffic, uploads
+from tunebank.store import channels, lookups, traffic
 from tunebank.store.database import Transaction
 from tunebank.store.lookups import Ask, Found
 from tunebank.store.migrate import open_store
@@ -23,19 +23,21 @@ from tunebank.store.traffic import Traffic
 
 T = TypeVar("T")
 _SAVE_TRAFFIC_SECONDS = 5
+_BUSY_WRITES = 6
 
 
 class Service:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.store = open_store(settings.database)
-        sizing = (self.store, settings.database, settings.helpers, settings.helper_memory_mib)
-        # Two pools, so that a starting job never queues behind uploads.
-        self.writers, self.readers = Helpers(*sizing), Helpers(*sizing)
+        # Separate pools, so that a starting job or a small write never queues behind uploads.
+        self.writers, self.readers, self._committer = (
+            Helpers(self.store, settings.database, processes, settings.helper_memory_mib)
+            for processes in (settings.helpers, settings.helpers, min(settings.helpers, 1))
+        )
         self.files = Files(self.readers)
-        self.lookups = Batcher(self._look_up)
-        self.commits = Batcher(self._commit)
-        self.spooled_bytes = 0
+        self.lookups = Batcher(self._look_up, overlap=not self.store.embedded)
+        self.commits = Batcher(self._commit, overlap=True)
         self._traffic = Traffic()
         self._quick_thread = ThreadPoolExecutor(2, "quick")
         self._commit_thread = ThreadPoolExecutor(1, "commit")
@@ -48,8 +50,8 @@ class Service:
         saving.cancel()
         with suppress(Unavailable):
             await self.save_traffic()
-        for closing in (self.writers.close, self.readers.close, self.store.close):
-            await asyncio.to_thread(closing)
+        for held in (self.writers, self.readers, self._committer, self.store):
+            await asyncio.to_thread(held.close)
         self._quick_thread.shutdown()
         self._commit_thread.shutdown()
 
@@ -101,9 +103,12 @@ class Service:
         self.count(*tally(asks, answers))
         return answers
 
-    async def _commit(self, batch: list[Upload]) -> list[Receipt | Conflict]:
+    async def _commit(self, batch: list[Write]) -> list[Receipt | TunebankError]:
+        """A thread answers a lone write sooner. Under load, a process has a core of its own."""
+        if len(batch) >= _BUSY_WRITES:
+            return await self._committer.run(ingest, batch)
         loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._commit_thread, uploads.add, self.store, batch)
+        return await loop.run_in_executor(self._commit_thread, ingest, self.store, batch)
 
 
 def tally(asks: Sequence[Ask], answers: Sequence[Found | TunebankError]) -> tuple[int, list[Ask]]:

@@ -13,7 +13,8 @@ from tunebank.rules.model import Algorithm
 from tunebank.rules.targets import Target
 from tunebank.store.channels import Move
 from tunebank.store.database import Transaction
-from tunebank.store.lists import MeasurementRow, OperationRow
+from tunebank.store.lists import MeasurementRow
+from tunebank.store.operations import OperationRow
 from tunebank.store.receipts import Receipt, UploadRow, Withdrawn
 from tunebank.store.review import Outcome
 from tunebank.store.rulebook import RulingRow

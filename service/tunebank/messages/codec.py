@@ -4,6 +4,7 @@ import io
 import json
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any, Literal, TypeVar
 
 from google.protobuf import json_format, text_format
@@ -11,14 +12,15 @@ from google.protobuf.message import DecodeError, Message
 
 from tunebank import limits
 from tunebank.errors import InvalidInput, TooLarge, brief
-from tunebank.messages.canonical import anys, unpack
-from tunebank.messages.files_pb2 import OpaqueAny
-from tunebank.messages.pool import POOL, TYPE_URL_PREFIX
+from tunebank.messages import shortcut
+from tunebank.messages.canonical import anys
+from tunebank.messages.pool import POOL
+from tunebank.messages.printing import OPAQUE_URL
+from tunebank.messages.printing import to_json as to_json
 
 Encoding = Literal["binary", "json", "text"]
 M = TypeVar("M", bound=Message)
 
-_OPAQUE_URL = TYPE_URL_PREFIX + OpaqueAny.DESCRIPTOR.full_name
 # Tags of low-numbered fields are control characters, which no text holds.
 _CONTROL = re.compile(rb"[\x00-\x08\x0b\x0e-\x1f]")
 _JSON_START = re.compile(rb"(?:\xef\xbb\xbf)?\s*[{\[]")
@@ -67,6 +69,8 @@ def from_binary(data: bytes, kind: type[M]) -> M:
 
 def from_text(text: str, kind: type[M], first_line: int = 1) -> M:
     """`first_line` is where `text` starts in its file. An error's details hold its `place`."""
+    with suppress(Exception):  # whatever it is, the full parser below can say it better
+        return from_binary(shortcut.text_to_wire(text, kind.DESCRIPTOR), kind)
     message = kind()
     lines: Iterable[str] = io.StringIO(text)
     try:
@@ -92,10 +96,9 @@ def from_text(text: str, kind: type[M], first_line: int = 1) -> M:
 def json_documents(data: bytes) -> list[Any]:
     """The JSON values in `data`, of which there are several if a producer appended."""
     text, documents, at = as_text(data), [], 0
-    decoder = json.JSONDecoder(object_pairs_hook=_without_repeats)
     try:
         while (at := _SPACE.match(text, at).end()) < len(text):  # type: ignore[union-attr]
-            document, at = decoder.raw_decode(text, at)
+            document, at = _DECODER.raw_decode(text, at)
             documents.append(document)
     except RecursionError as error:
         raise InvalidInput(_TOO_DEEP) from error
@@ -114,6 +117,17 @@ def json_document(data: bytes) -> Any:
 def from_json(document: Any, kind: type[M]) -> M:
     if not isinstance(document, dict):
         raise InvalidInput(f"a JSON {kind.DESCRIPTOR.name} must be an object")
+    message = _parse_json(document, kind)
+    if OPAQUE_URL.encode() in message.SerializePartialToString():
+        for packed in anys(message):
+            if packed.type_url == OPAQUE_URL:
+                packed.ParseFromString(packed.value)
+    return _whole(message)
+
+
+def _parse_json(document: dict[str, Any], kind: type[M]) -> M:
+    with suppress(Exception):  # as for text
+        return from_binary(shortcut.json_to_wire(document, kind.DESCRIPTOR), kind)
     message = kind()
     try:
         json_format.ParseDict(
@@ -127,39 +141,16 @@ def from_json(document: Any, kind: type[M]) -> M:
         hint = _UNKNOWN_FIELD if "has no field named" in reason else ""
         where = ".".join(field) + ": " if field and " at " not in reason else ""
         raise InvalidInput(brief(where + reason, 400).rstrip(".") + hint) from error
-    if _OPAQUE_URL.encode() in message.SerializePartialToString():
-        for packed in anys(message):
-            if packed.type_url == _OPAQUE_URL:
-                packed.ParseFromString(packed.value)
-    return _whole(message)
-
-
-def to_json(message: Message) -> Any:
-    """Canonical proto3 JSON, as Python values."""
-    try:
-        return json_format.MessageToDict(message, descriptor_pool=POOL)
-    except (json_format.Error, *_REFUSALS):
-        printable = type(message).FromString(message.SerializeToString())
-        for packed in anys(printable):
-            if not _prints(packed):
-                packed.value, packed.type_url = packed.SerializeToString(), _OPAQUE_URL
-        return json_format.MessageToDict(printable, descriptor_pool=POOL)
+    return message
 
 
 def to_text(message: Message) -> str:
     return text_format.MessageToString(message, descriptor_pool=POOL)
 
 
-def _prints(packed: Any) -> bool:
-    try:
-        json_format.MessageToDict(packed, descriptor_pool=POOL)
-    except (json_format.Error, *_REFUSALS):
-        return False
-    return unpack(packed) is not None
-
-
 def _whole(message: M) -> M:
-    if not message.IsInitialized():
+    # The check walks the whole message, and only FlexFlow's have required fields.
+    if message.DESCRIPTOR.file.package == "FFProtoBuf" and not message.IsInitialized():
         missing = message.FindInitializationErrors()[0]  # type: ignore[attr-defined]
         raise InvalidInput(f"the required field {missing} is missing")
     return message
@@ -174,3 +165,6 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
                 raise ValueError(f"the key {name!r} is repeated")
             seen.add(name)
     return found
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_without_repeats)

@@ -43,7 +43,7 @@ class Candidate(Struct, array_like=True, gc=False):
     failures: int = 0
     wrong_at: int = 0
     """The newest upload with a wrong answer."""
-    envelope: bytes = b""
+    envelope: int = 0
 
     def samples(self) -> list[int]:
         return [time for times in self.times.values() for time in times]

@@ -63,13 +63,16 @@ class Measurement(Struct, array_like=True, omit_defaults=True, gc=False):
     time_ns: int = 0
     """0 if it was not timed."""
     scratch_bytes: int = 0
-    envelope: bytes = b""
-    """What a format needs beside key and algorithm to write it back. Opaque to rules and store."""
+    envelope: int = 0
+    """The fragment that a format needs beside key and algorithm to write it back, if any."""
     failure: Failure | None = None
 
 
-Key = tuple[str, bytes]
-"""A format's name, and what it needs to file an entry for one operation and target."""
+Fragments = Mapping[int, bytes]
+"""Bytes that only a format understands, by a positive hash. Many entries share each."""
+
+Key = tuple[str, int]
+"""A format's name, and the fragment that with an operation makes the key of an entry."""
 
 
 class Trial(Struct, gc=False):
@@ -105,6 +108,7 @@ class Upload(Struct):
     config: str
     trials: list[Trial]
     algorithms: dict[int, Algorithm]
+    fragments: dict[int, bytes]
     denials: list[Denial]
     notes: list[str]
 
@@ -114,7 +118,7 @@ class Pick(Struct, array_like=True, frozen=True, gc=False):
 
     algorithm: int
     scratch_bytes: int
-    envelope: bytes
+    envelope: int
     keys: tuple[Key, ...]
 
 

@@ -57,41 +57,14 @@ def choose(
                 f"the least is {min(needs.values())}",
             )
 
-    votes = Counter(algorithm for _, algorithm in evidence.votes) if evidence.votes else {}
-    timed = sorted([(ns, key) for key in allowed if (ns := candidates[key].median_ns)])
-
-    def best(without: int | None) -> int | None:
-        near: list[int] = []
-        limit = 0
-        for median_ns, key in timed:
-            if key == without:
-                continue
-            limit = limit or _within(median_ns, policy)
-            if median_ns > limit:
-                break
-            near.append(key)
-        if len(near) == 1:
-            return near[0]
-        if near:
-            return min(
-                near,
-                key=lambda key: (
-                    scratch_bytes(evidence, algorithms, key),
-                    candidates[key].median_ns,
-                    algorithms[key].data,
-                    key,
-                ),
-            )
-        return min(
-            (key for key in allowed if key != without),
-            key=lambda key: (-votes.get(key, 0), algorithms[key].data, key),
-            default=None,
-        )
-
     pin = bars.pin if bars and bars.pin in allowed else None
-    winner = pin if pin is not None else best(None)
-    assert winner is not None
-    runner_up, candidate = best(winner), candidates[winner]
+    winner, runner_up = allowed[0], None
+    if len(allowed) > 1:
+        ranked = sorted([(candidates[key].median_ns, key) for key in allowed])
+        winner = _best(evidence, algorithms, ranked, policy) if pin is None else pin
+        ranked.remove((candidates[winner].median_ns, winner))
+        runner_up = _best(evidence, algorithms, ranked, policy)
+    candidate = candidates[winner]
     samples = candidate.samples()
     return Verdict(
         winner,
@@ -100,11 +73,38 @@ def choose(
         candidate.scratch_bytes,
         len(samples),
         len(candidate.times),
-        votes.get(winner, 0),
+        votes(evidence, winner),
         max(samples) - min(samples) if samples else 0,
         runner_up,
         0 if runner_up is None else candidates[runner_up].median_ns,
     )
+
+
+def _best(
+    evidence: Evidence, algorithms: Algorithms, ranked: list[tuple[int, int]], policy: Policy
+) -> int:
+    """`ranked` holds medians and algorithms in order, so the untimed come first."""
+    near: list[tuple[int, int]] = []
+    limit = 0
+    for median_ns, key in ranked:
+        if median_ns:
+            limit = limit or _within(median_ns, policy)
+            if median_ns > limit:
+                break
+            near.append((median_ns, key))
+    if len(near) == 1:
+        return near[0][1]
+    if near:
+        return min(
+            (scratch_bytes(evidence, algorithms, key), median_ns, algorithms[key].data, key)
+            for median_ns, key in near
+        )[-1]
+    counts = Counter(algorithm for _, algorithm in evidence.votes)
+    return min((-counts[key], algorithms[key].data, key) for _, key in ranked)[-1]
+
+
+def votes(evidence: Evidence, key: int) -> int:
+    return sum([algorithm == key for _, algorithm in evidence.votes]) if evidence.votes else 0
 
 
 def scratch_bytes(evidence: Evidence, algorithms: Algorithms, key: int) -> int:
@@ -128,7 +128,7 @@ def holds_its_place(evidence: Evidence, bars: Bars | None, verdict: Verdict, key
     if verdict.basis == "pin" or not may_win(evidence, bars, key):
         return False
     if verdict.basis == "votes":
-        return sum(algorithm == key for _, algorithm in evidence.votes) >= verdict.votes
+        return votes(evidence, key) >= verdict.votes
     return 0 < evidence.candidates[key].median_ns <= _within(verdict.median_ns, "robust")
 
 

@@ -1,5 +1,6 @@
 """Cases: each operation on each target, with its evidence and its winner kept ready."""
 
+import re
 from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
@@ -172,6 +173,18 @@ def redescribe(tx: Transaction, kinds: dict[str, str]) -> None:
     tx.state.picks_changed()
 
 
+def trying(tx: Transaction, family: int, targets: Collection[int]) -> set[int]:
+    """The numbers of the cases that may have a candidate of the family.
+
+    Their evidence holds its id, which is quicker to search for than the evidence is to unpack.
+    """
+    a = schema.algorithms.c
+    members = tx.column(sa.select(a.id).where((a.family == family) | (a.alias == family)))
+    holds = re.compile(b"|".join(re.escape(pack(key)) for key in members)).search
+    statement = sa.select(_c.number, _c.evidence).where(among(_c.target, targets))
+    return {number for rows in tx.stream(statement) for number, data in rows if holds(data)}
+
+
 def in_scopes(
     tx: Transaction, scopes: Collection[str], targets: Collection[int] | None
 ) -> set[int]:
@@ -180,8 +193,6 @@ def in_scopes(
     numbers = sa.select(_c.number).where(
         *[among(_c.target, targets)] if targets is not None else []
     )
-    if rulings.EVERY_OPERATION in scopes:
-        return set(tx.column(numbers))
     for by, column in (("operation", _o.id), ("shape", _o.shape), ("convolution", _o.convolution)):
         if values := [s.removeprefix(f"{by}:") for s in scopes if s.startswith(f"{by}:")]:
             named = sa.select(_o.id).where(among(column, values), column != sa.literal_column("''"))

@@ -1,13 +1,13 @@
-"""Targets and algorithms. They never change, so each process may remember those it has read."""
+"""Targets, algorithms and fragments. They never change, so a process may remember them."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Sequence
 
 import sqlalchemy as sa
 from msgspec.structs import astuple
 
 from tunebank.errors import NotFound
 from tunebank.rules.ids import show_id
-from tunebank.rules.model import Algorithm
+from tunebank.rules.model import Algorithm, Upload
 from tunebank.rules.targets import Parts, Target, matches
 from tunebank.store import schema
 from tunebank.store.sql import Prepared, Session, among
@@ -15,6 +15,7 @@ from tunebank.store.sql import Prepared, Session, among
 _REMEMBERED_BYTES = 32 << 20
 _ALGORITHMS = Prepared(sa.select(schema.algorithms).where(among(schema.algorithms.c.id, "ids")))
 _TARGETS = Prepared(sa.select(schema.targets).where(among(schema.targets.c.id, "ids")))
+_FRAGMENTS = Prepared(sa.select(schema.fragments).where(among(schema.fragments.c.id, "ids")))
 _EVERY_TARGET = Prepared(sa.select(schema.targets.c.id))
 
 
@@ -42,6 +43,9 @@ class Catalog:
                 self._bytes += len(algorithm.data) + 500
         return known
 
+    def fragments(self, session: Session, ids: Iterable[int]) -> dict[int, bytes]:
+        return {0: b"", **dict(session.rows(_FRAGMENTS, ids=list(ids)))}
+
     def algorithm(self, session: Session, key: int) -> Algorithm:
         if found := self.algorithms(session, [key]).get(key):
             return found
@@ -58,6 +62,9 @@ class Catalog:
         return {key: known[key] for key in ids if matches(known[key], parts)}
 
 
-def save(session: Session, targets: Collection[Target], algorithms: Iterable[Algorithm]) -> None:
+def save(session: Session, targets: Iterable[Target], uploads: Sequence[Upload]) -> None:
+    algorithms = {key: a for upload in uploads for key, a in upload.algorithms.items()}
+    fragments = {key: data for upload in uploads for key, data in upload.fragments.items()}
     session.insert(schema.targets, [(t.id, *astuple(t)) for t in targets], keep=True)
-    session.insert(schema.algorithms, [astuple(a) for a in algorithms], keep=True)
+    session.insert(schema.algorithms, list(map(astuple, algorithms.values())), keep=True)
+    session.insert(schema.fragments, list(fragments.items()), keep=True)

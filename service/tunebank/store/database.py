@@ -22,9 +22,8 @@ _STATE_LOCKED = Prepared(sa.select(schema.state).with_for_update())
 _BEGIN_READ = {"sqlite": "BEGIN", "postgresql": "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY"}
 _BEGIN_WRITE = {
     "sqlite": "BEGIN IMMEDIATE",
-    # The second limit frees the lock of a replica that vanished without closing its connection.
+    # The limit frees the lock of a replica that vanished without closing its connection.
     "postgresql": "BEGIN ISOLATION LEVEL READ COMMITTED; "
-    f"SET LOCAL lock_timeout = '{LOCK_WAIT_SECONDS}s'; "
     f"SET LOCAL idle_in_transaction_session_timeout = '{LOCK_WAIT_SECONDS // 2}s'",
 }
 
@@ -166,7 +165,7 @@ def _engine(url: str) -> sa.Engine:
         ) from None
     options: dict[str, Any] = {"isolation_level": "AUTOCOMMIT", "pool_reset_on_return": None}
     if parsed.get_backend_name() in ("postgresql", "postgres"):
-        return sa.create_engine(
+        engine = sa.create_engine(
             parsed.set(drivername="postgresql+psycopg"),
             connect_args={"connect_timeout": 5, "tcp_user_timeout": 30_000, "keepalives_idle": 15},
             pool_size=4,
@@ -174,11 +173,13 @@ def _engine(url: str) -> sa.Engine:
             pool_timeout=10,
             **options,
         )
+        sa.event.listen(engine, "connect", _configure_postgresql)
+        return engine
     if parsed.get_backend_name() != "sqlite" or parsed.database in (None, "", ":memory:"):
         raise InvalidInput("the database must be a SQLite file or PostgreSQL")
     engine = sa.create_engine(
         parsed,
-        connect_args={"timeout": LOCK_WAIT_SECONDS},
+        connect_args={"timeout": LOCK_WAIT_SECONDS, "cached_statements": 512},
         paramstyle="named",
         pool_size=8,
         max_overflow=-1,
@@ -189,7 +190,15 @@ def _engine(url: str) -> sa.Engine:
     return engine
 
 
+def _configure_postgresql(connection: Any, _: Any) -> None:
+    connection.autocommit = True
+    # Streams are read to their end, and no statement runs long enough to repay compiling it.
+    connection.execute("SET cursor_tuple_fraction = 1; SET jit = off")
+    connection.execute(f"SET lock_timeout = '{LOCK_WAIT_SECONDS}s'")
+
+
 def _configure_sqlite(connection: sqlite3.Connection, _: Any) -> None:
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA cache_size = -32768")
+    connection.execute("PRAGMA wal_autocheckpoint = 4000")  # pages; fewer, larger checkpoints
     connection.execute(f"PRAGMA journal_size_limit = {64 << 20}")

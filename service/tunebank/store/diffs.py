@@ -49,8 +49,14 @@ def diff(
     time_change_ns = 0
     changes: list[Change] = []
     with store.read() as tx:
+        frozen = [
+            snapshots.get(tx, s.partition(":")[2]) for s in sides if s.startswith("snapshot:")
+        ]
+        shared: set[str] = set()
+        if len(frozen) == 2 and selection == Selection():
+            shared = set.intersection(*(set(snapshots.chunk_ids(tx, s.id)) for s in frozen))
         (old_entries, old_times), (new_entries, new_times) = (
-            _side(tx, side, selection) for side in sides
+            _side(tx, side, selection, shared) for side in sides
         )
         for batch in batches(_differing(old_entries, new_entries, counts)):
             room = max(0, limit - len(changes))
@@ -70,6 +76,8 @@ def diff(
                     time_change_ns += change.after_ns - change.before_ns
                 if index in shown:
                     changes.append(change)
+    if shared:
+        counts["unchanged"] = frozen[0].entries - counts["removed"] - counts["changed"]
     return Diff(counts, time_change_ns, changes)
 
 
@@ -104,12 +112,14 @@ def _pinned(store: Store, side: str) -> str:
     return f"snapshot:{channels.safe_snapshot(store, name)}" if kind == "channel" else side
 
 
-def _side(tx: Transaction, side: str, selection: Selection) -> tuple[Batches, _Times | None]:
+def _side(
+    tx: Transaction, side: str, selection: Selection, without_chunks: set[str]
+) -> tuple[Batches, _Times | None]:
     kind, _, name = side.partition(":")
     if kind == "live":
         return picks.live(tx, selection), None
     if kind == "snapshot":
-        frozen = snapshots.entries(tx, snapshots.get(tx, name).id)
+        frozen = snapshots.entries(tx, snapshots.get(tx, name).id, without_chunks)
         return picks.narrowed(tx, frozen, selection), None
     entries, times = _upload_winners(tx, int(name))
     return picks.narrowed(tx, iter([entries]), selection), times

@@ -1,11 +1,11 @@
 """Filtered lists. Each takes the place to go on from, and gives at most `limit` rows."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from tunebank.errors import NotFound, brief
+from tunebank.errors import NotFound
 from tunebank.rules.model import Measurement
 from tunebank.rules.rulings import Bars
 from tunebank.rules.targets import Parts
@@ -18,110 +18,8 @@ from tunebank.store.rulebook import IN_FORCE, RulingRow
 from tunebank.store.snapshots import Snapshot
 from tunebank.store.sql import Row, among
 
-_o, _c, _t, _u = schema.operations.c, schema.cases.c, schema.trials.c, schema.uploads.c
-_usage = schema.usage.c
+_c, _t, _u = schema.cases.c, schema.trials.c, schema.uploads.c
 _FEW = 5_000
-_STORED = _c.verdict.is_not(None)
-
-
-class OperationRow(NamedTuple):
-    number: int
-    id: str
-    kind: str
-    summary: str
-    text: str
-    unpooled: bool
-    cases: list[tuple[str, int]]
-    """Its config kinds and targets."""
-
-
-def operations(
-    tx: Transaction,
-    after: int,
-    limit: int,
-    *,
-    target: Parts | None = None,
-    missing_on: int | None = None,
-    kind: str | None = None,
-    workload: str | None = None,
-    search: str | None = None,
-    upload_id: int | None = None,
-) -> list[OperationRow]:
-    """Oldest first. Unpooled ones are listed only under their upload.
-
-    With `missing_on`, those that have a winner on `target` and none on that other target.
-    """
-    of_case: list[Any] = [_c.operation == _o.id, _STORED]
-    conditions: list[Any] = [_o.number > after, *_equal(_o, kind=kind)]
-    if target:
-        targets = tx.catalog.matching(tx, target)
-        if not targets:
-            return []
-        of_case.append(among(_c.target + 0, targets))
-        conditions += _few(tx, sa.select(_c.operation).where(among(_c.target, targets)))
-    if workload is not None:
-        used = sa.select(_usage.case_number).where(_usage.workload == workload)
-        of_case.append(used.where(_usage.case_number == _c.number).correlate(schema.cases).exists())
-        conditions += _few(tx, sa.select(_c.operation).where(_c.number.in_(used)))
-    if missing_on is not None:
-        other = schema.cases.alias().c
-        there = (other.operation == _c.operation, other.config == _c.config)
-        covered = sa.exists().where(*there, other.target == missing_on, other.pick.is_not(None))
-        of_case += [_c.pick.is_not(None), sa.not_(covered)]
-    if upload_id is None:
-        conditions.append(sa.not_(_o.unpooled))
-    else:
-        own = sa.select(_t.case_number).where(_in_upload(tx, upload_id))
-        conditions.append(_o.id.in_(sa.select(_c.operation).where(_c.number.in_(own))))
-        of_case.remove(_STORED)
-    for word in (search or "").split():
-        # `x` is how people type the `×` of a summary.
-        spellings = [(_o.id, word), (_o.summary, word), (_o.text, word)]
-        spellings += [(_o.summary, word.replace("x", "×"))] * ("x" in word)
-        conditions.append(sa.or_(*(_contains(tx, column, text) for column, text in spellings)))
-    conditions.append(sa.exists().where(*of_case))
-    return _operation_rows(tx, conditions, limit)
-
-
-def operation(tx: Transaction, name: str) -> OperationRow:
-    if not (found := _operation_rows(tx, [_o.id == name], 1)):
-        raise NotFound(f"nothing is stored for operation {brief(name)!r}")
-    return found[0]
-
-
-def summaries(tx: Transaction, names: Iterable[str]) -> dict[str, str]:
-    return dict(tx.rows(sa.select(_o.id, _o.summary).where(among(_o.id, set(names)))))
-
-
-def _few(tx: Transaction, names: sa.Select[Any]) -> list[Any]:
-    """A condition that leads straight to the operations, if they are few.
-
-    If they are many, walking all operations in order fills a page sooner.
-    """
-    found = tx.column(names.limit(_FEW + 1))
-    return [among(_o.id, found)] if len(found) <= _FEW else []
-
-
-def _contains(tx: Transaction, column: Any, word: str) -> Any:
-    if tx.store.embedded:  # its LIKE ignores case already, and lower() would copy every text
-        return column.contains(word, autoescape=True)
-    return (
-        column.icontains(word, autoescape=True)
-        if column is not _o.text
-        else sa.func.strpos(column, word) > 0
-    )
-
-
-def _operation_rows(tx: Transaction, conditions: list[Any], limit: int) -> list[OperationRow]:
-    columns = (_o.number, _o.id, _o.kind, _o.summary, _o.text, _o.unpooled)
-    rows = tx.rows(sa.select(*columns).where(*conditions).order_by(_o.number).limit(limit))
-    found = {row[1]: OperationRow(*row, []) for row in rows}  # type: ignore[call-arg]
-    stored = sa.select(_c.operation, _c.config, _c.target).where(
-        among(_c.operation, found), _STORED
-    )
-    for name, config, target in sorted(tx.rows(stored)):
-        found[name].cases.append((config, target))
-    return list(found.values())
 
 
 class MeasurementRow(NamedTuple):
@@ -155,7 +53,7 @@ def measurements(
         if operation is None:
             rare = tx.column(sa.select(_c.number).where(among(_c.target, targets)).limit(_FEW + 1))
             conditions += [among(_t.case_number, rare)] * (len(rare) <= _FEW)
-    conditions.append(sa.not_(_u.retracted) if upload_id is None else _in_upload(tx, upload_id))
+    conditions.append(sa.not_(_u.retracted) if upload_id is None else in_upload(tx, upload_id))
     order = [_t.number.desc()]
     link = _u.id == _t.upload
     if operation is None and (source is not None or workload is not None):
@@ -250,12 +148,6 @@ def cases_per_target(tx: Transaction) -> dict[int, int]:
     return dict(tx.rows(sa.select(_c.target, sa.func.count()).group_by(_c.target)))
 
 
-def pooled_operations(tx: Transaction) -> int:
-    """All but the unpooled, whose ids lie together in the index."""
-    unpooled = sa.select(sa.func.count()).where(_o.id >= "log:", _o.id < "log;")
-    return tx.state.operations - int(tx.column(unpooled)[0])
-
-
 def _newest(tx: Transaction, table: sa.Table, before: int, limit: int, *where: Any) -> list[Row]:
     statement = sa.select(table).where(*where, *[table.c.id < before] * bool(before))
     return tx.rows(statement.order_by(table.c.id.desc()).limit(limit))
@@ -265,6 +157,6 @@ def _equal(columns: Any, **values: str | None) -> list[Any]:
     return [columns[name] == value for name, value in values.items() if value is not None]
 
 
-def _in_upload(tx: Transaction, number: int) -> Any:
+def in_upload(tx: Transaction, number: int) -> Any:
     row = upload(tx, number)
     return _t.number.between(row.first_trial, row.last_trial)

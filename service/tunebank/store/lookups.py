@@ -96,6 +96,13 @@ def find(tx: Transaction, asks: Sequence[Ask]) -> list[Found | TunebankError]:
     return answers
 
 
+def envelope(tx: Transaction, found: Found) -> bytes:
+    (case,) = cases.by_number(tx, [found.case])
+    if not (candidate := case.evidence.candidates.get(found.algorithm.id)):
+        raise NotFound("the winner was retracted just now: ask again")
+    return tx.catalog.fragments(tx, [candidate.envelope])[candidate.envelope]
+
+
 class Hearing(NamedTuple):
     """One case in full."""
 

@@ -44,7 +44,10 @@ def live(tx: Transaction, selection: Selection) -> Batches:
     statement = sa.select(_c.operation, _c.config, _c.target, _c.kind, _c.pick).where(*conditions)
     guard, held = Guard(tx), []
     for rows in tx.stream(statement.order_by(_c.operation, _c.config, _c.target)):
-        held += [Entry(*row[:4], unpack_pick(row[4])) for row in rows]  # type: ignore[call-arg]
+        held += [
+            Entry(name, config, target, kind, unpack_pick(pick))
+            for name, config, target, kind, pick in rows
+        ]
         cut = len(held)
         while cut and held[cut - 1].operation == held[-1].operation:
             cut -= 1
@@ -57,9 +60,10 @@ def live(tx: Transaction, selection: Selection) -> Batches:
 
 def narrowed(tx: Transaction, batches: Batches, selection: Selection) -> Batches:
     """Frozen entries by target and kind, which are frozen with them."""
-    targets = tx.catalog.matching(tx, selection.target)
-    for batch in batches:
-        yield [e for e in batch if e.target in targets and selection.kind in (None, e.kind)]
+    if not selection.target and not selection.kind:
+        return batches
+    targets, kinds = tx.catalog.matching(tx, selection.target), selection.kind
+    return ([e for e in b if e.target in targets and kinds in (None, e.kind)] for b in batches)
 
 
 def texts(tx: Transaction, operations: list[str]) -> dict[str, str]:
@@ -79,6 +83,10 @@ def pairs(
     left, right = ((entry for batch in side for entry in batch) for side in (before, after))
     old, new = next(left, None), next(right, None)
     while old or new:
+        if old == new:  # nearly all are, and this is the quickest way to tell
+            yield old, new
+            old, new = next(left, None), next(right, None)
+            continue
         take_old = old is not None and (new is None or old.case <= new.case)
         take_new = new is not None and (old is None or new.case <= old.case)
         yield old if take_old else None, new if take_new else None

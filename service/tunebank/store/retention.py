@@ -93,18 +93,18 @@ def _needed(
     needed = set()
     window = Evidence()
     # What each algorithm's largest scratch and envelope came from, and each key and workload.
-    holders: dict[object, tuple[object, tuple[int, int]]] = {}
+    holders: dict[object, tuple[int, tuple[int, int]]] = {}
     for number, by, key, measurements in trials:
         # A log with a wrong answer stays whole: the rest says whether that was the majority.
         whole = any(m.failure and m.failure.wrong_answer for m in measurements)
-        holders["key", key] = holders["workload", by.workload] = (None, (number, 0))
+        holders["key", key] = holders["workload", by.workload] = (0, (number, 0))
         for index, m in enumerate(measurements):
             if whole or m.failure or not m.time_ns:
                 needed.add((number, index))
             if m.failure:
                 continue
             for name, value in (("scratch", m.scratch_bytes), ("envelope", m.envelope)):
-                if value >= holders.get((name, m.algorithm), (value,))[0]:  # type: ignore[operator]
+                if value >= holders.get((name, m.algorithm), (0,))[0]:
                     holders[name, m.algorithm] = (value, (number, index))
             if m.time_ns:
                 # With its place for its time, the window itself tells which samples it holds.

@@ -116,7 +116,11 @@ def _rule(
 
 def _apply(tx: Transaction, act: Act, action: str, row: RulingRow) -> Outcome:
     targets = None if row.upload else tx.catalog.matching(tx, row.target)
-    changed = cases.judge_again(tx, cases.in_scopes(tx, [row.scope], targets))
+    if row.scope == EVERY_OPERATION and targets is not None and row.algorithm is not None:
+        touched = cases.trying(tx, tx.catalog.algorithm(tx, row.algorithm).family, targets)
+    else:
+        touched = cases.in_scopes(tx, [row.scope], targets)
+    changed = cases.judge_again(tx, touched)
     what = "all" if row.algorithm is None else tx.catalog.algorithm(tx, row.algorithm).summary
     where = describe({name: value for name, value in row.target.items() if value}) or "any target"
     events.record(tx, act, action, f"ruling {row.id}: {what} for {brief(row.scope)} on {where}")

@@ -43,7 +43,7 @@ state = _table(
     withdrawals=_NUMBER, picks_version=_TEXT, rulings_version=_TEXT,
 )  # fmt: skip
 
-# Targets and algorithms are keyed by a hash of their content and never change.
+# Targets, algorithms and fragments are keyed by a hash of their content and never change.
 targets = _table(
     "targets", "id",
     id=_NUMBER, device=_TEXT, compute_capability=_TEXT, cudnn_version=_TEXT, blas_version=_TEXT,
@@ -54,10 +54,12 @@ algorithms = _table(
     id=_NUMBER, family=_NUMBER, alias=_NUMBER, kind=_TEXT, type=_TEXT, data=_BYTES,
     workspace_bytes=_NUMBER, summary=_TEXT,
 )  # fmt: skip
+fragments = _table("fragments", "id", id=_NUMBER, data=_BYTES)
 
 operations = _table(
     "operations", "number",
     sa.Index("operations_by_id", "id", unique=True),
+    sa.Index("operations_by_kind", "kind", "number"),
     _partial("operations_by_shape", "shape", "shape <> ''"),
     _partial("operations_by_convolution", "convolution", "convolution <> ''"),
     number=_NUMBER, id=_TEXT, kind=_TEXT, summary=_TEXT, shape=_TEXT, convolution=_TEXT,

@@ -1,7 +1,7 @@
 """Immutable sets of winners, named by their content."""
 
 import zlib
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -86,8 +86,9 @@ def get(tx: Transaction, name: str) -> Snapshot:
     return Snapshot(*rows[0])
 
 
-def entries(tx: Transaction, snapshot: str) -> Batches:
-    for ids in batches(chunk_ids(tx, snapshot), _CHUNKS_AT_ONCE):
+def entries(tx: Transaction, snapshot: str, without_chunks: Container[str] = ()) -> Batches:
+    wanted = (key for key in chunk_ids(tx, snapshot) if key not in without_chunks)
+    for ids in batches(wanted, _CHUNKS_AT_ONCE):
         chunks: dict[str, bytes] = dict(tx.rows(_CHUNKS, ids=ids))
         yield [e for key in ids for e in _unpack_entries(zlib.decompress(chunks[key]))]
 

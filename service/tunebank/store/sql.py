@@ -18,6 +18,7 @@ from sqlalchemy.sql.functions import FunctionElement
 T = TypeVar("T")
 Row = tuple[Any, ...]
 BATCH_ROWS = 2_000
+_ROWS_PER_STATEMENT = 32
 
 pack = msgspec.msgpack.Encoder().encode
 _cursor_names = itertools.count()
@@ -117,16 +118,18 @@ class Session:
         A row whose key exists is an error, unless `keep` says to leave it, or `replace` and `add`
         name the columns to overwrite and to add to.
         """
-        if not rows:
-            return 0
-        single = self._sqlite or len(rows) == 1
-        sql = _insert_sql(table, self._sqlite, single, keep, replace, add)
-        cursor = self._cursor()
+        conflict, cursor, changed = (keep, replace, add), self._cursor(), 0
         if self._sqlite:
-            cursor.executemany(sql, rows)
-        else:
-            cursor.execute(sql, rows[0] if single else list(map(list, zip(*rows, strict=True))))
-        return int(cursor.rowcount)
+            # Many rows a statement: the driver gives up the GIL for each, and must win it back.
+            for batch in batches(rows, _ROWS_PER_STATEMENT):
+                sql = _insert_sql(table, "?", len(batch), *conflict)
+                changed += cursor.execute(sql, [*itertools.chain.from_iterable(batch)]).rowcount
+        elif len(rows) == 1:
+            changed = cursor.execute(_insert_sql(table, "%b", 1, *conflict), rows[0]).rowcount
+        elif rows:
+            columns = list(map(list, zip(*rows, strict=True)))
+            changed = cursor.execute(_insert_sql(table, "%b", None, *conflict), columns).rowcount
+        return changed
 
     def _cursor(self) -> Any:
         return self._connection.cursor() if self._sqlite else self._connection.cursor(binary=True)
@@ -145,17 +148,19 @@ class Session:
 @cache
 def _insert_sql(
     table: sa.Table,
-    sqlite: bool,
-    single: bool,
+    mark: str,
+    rows: int | None,
     keep: bool,
     replace: tuple[str, ...],
     add: tuple[str, ...],
 ) -> str:
+    """For so many rows of values or, with None, for one array per column."""
+
     def names(columns: Iterable[Any]) -> str:
         return ", ".join(f'"{column.name}"' for column in columns)
 
-    if single:
-        source = f"VALUES ({', '.join('?' if sqlite else '%b' for _ in table.c)})"
+    if rows:
+        source = "VALUES " + ", ".join([f"({', '.join([mark] * len(table.c))})"] * rows)
     else:
         source = f"SELECT * FROM unnest({', '.join(f'%b::{_array_type(c)}' for c in table.c)})"
     sql = f'INSERT INTO "{table.name}" ({names(table.c)}) {source}'

@@ -11,7 +11,7 @@ from msgspec.structs import astuple, replace
 from tunebank.errors import Conflict
 from tunebank.rules import evidence
 from tunebank.rules.evidence import Evidence, Origin
-from tunebank.rules.model import Algorithms, Operation, Trial, Upload
+from tunebank.rules.model import Operation, Trial, Upload
 from tunebank.rules.rulings import scope
 from tunebank.rules.targets import Target, same_stack
 from tunebank.store import cases, catalog, receipts, rulebook, schema
@@ -89,8 +89,7 @@ def _repeat(upload: Upload, first: UploadRow) -> Receipt | Conflict:
 
 def _store(tx: Transaction, arrivals: list[_Arrival]) -> None:
     targets = {target for arrival in arrivals for target in arrival.row.receipt.targets}
-    algorithms = {key: a for arrival in arrivals for key, a in arrival.upload.algorithms.items()}
-    catalog.save(tx, targets, algorithms.values())
+    catalog.save(tx, targets, [arrival.upload for arrival in arrivals])
     for arrival in arrivals:
         if made := _rulings(arrival):
             rulebook.add(tx, made)
@@ -98,7 +97,7 @@ def _store(tx: Transaction, arrivals: list[_Arrival]) -> None:
             arrival.row.receipt.winners_changed += cases.judge_again(tx, touched)
     work = ((arrival, trial) for arrival in arrivals for trial in arrival.upload.trials)
     for batch in batches(work, _TRIALS_AT_ONCE):
-        _store_trials(tx, batch, algorithms)
+        _store_trials(tx, batch)
     rows = [(*astuple(arrival.row)[:-1], pack(arrival.row.receipt)) for arrival in arrivals]
     tx.insert(schema.uploads, rows)
 
@@ -140,9 +139,7 @@ def _rulings(arrival: _Arrival) -> list[RulingRow]:
     ]
 
 
-def _store_trials(
-    tx: Transaction, work: list[tuple[_Arrival, Trial]], algorithms: Algorithms
-) -> None:
+def _store_trials(tx: Transaction, work: list[tuple[_Arrival, Trial]]) -> None:
     state = tx.state
     kinds, existing, redescribed = _store_operations(tx, (trial.operation for _, trial in work))
     targets = {trial.target: 0 for _, trial in work}
@@ -166,14 +163,16 @@ def _store_trials(
             opened[key] = case
         placed.append((arrival, trial, case))
 
-    barred_elsewhere = [Case.of(row) for key, row in stored.items() if key not in opened]
+    others = [
+        opened.get(key) or Case.of(row) for key, row in stored.items() if row[-2]
+    ]  # with bars
     docket = Docket(tx, list(opened.values()))
-    docket.algorithms.update(algorithms)
     trials: list[Row] = []
     usage: set[Row] = set()
     for _, group in groupby(placed, lambda item: item[0].row.id):
         own = list(group)
-        _, row, by = own[0][0]
+        upload, row, by = own[0][0]
+        docket.algorithms.update(upload.algorithms)
         for _, trial, case in own:
             case.evidence.add(by, trial.measurements, trial.key)
             state.trials += 1
@@ -183,7 +182,7 @@ def _store_trials(
         touched = {case.number: case for _, _, case in own}
         usage.update((by.workload, number) for number in touched)
         row.receipt.winners_changed += sum(map(docket.judge, touched.values()))
-        if barred := [case for case in (*opened.values(), *barred_elsewhere) if case.bars]:
+        if barred := [case for case in (*touched.values(), *others) if case.bars]:
             _note_withdrawn(tx, row.receipt, (trial for _, trial, _ in own), barred)
     docket.save()
     tx.insert(schema.trials, trials)

@@ -73,11 +73,6 @@ def read_config(
             )
         target = make_target({"device_count": str(count)}, submission.target)
 
-    result = AutotuneResult.FromString(outcome)
-    failure = failure_of(result.failure) if result.HasField("failure") else None
-    measurement = Measurement(
-        algorithm.id, nanoseconds(result.run_time), result.scratch_bytes, config.original, failure
-    )
     submission = msgspec.structs.replace(submission, target=target.parts())
     identity, content = submission.identify(
         kind.name, (algorithm.id.to_bytes(8, signed=True), outcome)
@@ -85,5 +80,13 @@ def read_config(
     reading = Reading(submission.target, submission.operation, identity)
     reading.algorithms[algorithm.id] = algorithm
     reading.notes = list(dict.fromkeys(notes))[:100]
+    result = AutotuneResult.FromString(outcome)
+    measurement = Measurement(
+        algorithm.id,
+        nanoseconds(result.run_time),
+        result.scratch_bytes,
+        reading.fragment(config.original),
+        failure_of(result.failure) if result.HasField("failure") else None,
+    )
     reading.add(Operation(submission.operation or "", algorithm.kind), target, [measurement])
     return submission.upload(kind.name, content, reading, config=kind.name)

@@ -10,7 +10,8 @@ from fastapi.responses import RedirectResponse
 from tunebank.errors import InvalidInput
 from tunebank.http import changes, params
 from tunebank.http.access import COOKIE
-from tunebank.http.exchange import IN_MEMORY_BYTES, Exchange, This, query_pairs
+from tunebank.http.bodies import IN_MEMORY_BYTES, receive_body
+from tunebank.http.exchange import Exchange, This, query_pairs
 from tunebank.http.pages.render import page
 
 router = APIRouter()
@@ -37,7 +38,7 @@ _ACTIONS: dict[str, tuple[type[params.Change], Callable[[Exchange, Any], Awaitab
 
 
 async def _form(x: Exchange) -> dict[str, str]:
-    async with x.body(2 * IN_MEMORY_BYTES) as body:
+    with await receive_body(x.request, 2 * IN_MEMORY_BYTES) as body:
         return {name: value for name, value in query_pairs(body.read()).items() if value.strip()}
 
 

@@ -16,6 +16,7 @@ from tunebank.http.pages.render import page
 from tunebank.http.views import Views
 from tunebank.rules.ids import show_id
 from tunebank.store import diffs, lists, lookups, traffic
+from tunebank.store import operations as stored_operations
 from tunebank.store.lookups import Found, Query
 from tunebank.store.picks import Selection
 
@@ -59,7 +60,7 @@ async def overview(x: This) -> Response:
             "url": str(x.request.base_url).rstrip("/"),
             "targets": queries.targets(v, _TARGETS).targets,
             "cases": {show_id(key): n for key, n in lists.cases_per_target(v.tx).items()},
-            "operations": lists.pooled_operations(v.tx),
+            "operations": stored_operations.count_pooled(v.tx),
             "upload_count": v.tx.state.uploads,
             "hits": hits,
             "misses": misses,
@@ -86,7 +87,7 @@ async def operation(x: This) -> Response:
     p = _asked(x, _OneOperation)
 
     def gather(v: Views) -> dict[str, Any]:
-        row = lists.operation(v.tx, p.id)
+        row = stored_operations.one(v.tx, p.id)
         cases = sorted(row.cases, key=lambda case: (case[0], v.target(case[1]).summary))
         asks = [(p.id, Query({"id": show_id(key)}, config)) for config, key in cases]
         winners = [
@@ -142,7 +143,7 @@ async def upload(x: This, number: params.Number) -> Response:
         return {
             "upload": v.upload(lists.upload(v.tx, number)),
             "found": found,
-            "summaries": lists.summaries(v.tx, (m.operation for m in found.results)),
+            "summaries": stored_operations.summaries(v.tx, (m.operation for m in found.results)),
         }
 
     return await _show(x, "upload", gather)
@@ -185,7 +186,7 @@ async def tune_next(x: This) -> Response:
         upgrade = params.Coverage.model_validate(p.model_dump()) if p.have and p.want else None
         return {
             "misses": misses,
-            "summaries": lists.summaries(v.tx, (miss.operation for miss in misses)),
+            "summaries": stored_operations.summaries(v.tx, (miss.operation for miss in misses)),
             "targets": queries.targets(v, _TARGETS).targets,
             "found": upgrade and queries.coverage(v, upgrade),
         }

@@ -8,16 +8,16 @@ from fastapi import APIRouter, Query, Response
 from google.protobuf.message import Message
 
 from tunebank import limits
-from tunebank.errors import InvalidInput, NotAcceptable, NotFound
+from tunebank.errors import InvalidInput, NotAcceptable
 from tunebank.formats.algorithms import message_of
 from tunebank.formats.configs import flexflow, gpu_backend
 from tunebank.formats.configs.registry import KINDS, body_of, read_config
 from tunebank.formats.uploads import Submission
 from tunebank.http import params
+from tunebank.http.bodies import receive_body
 from tunebank.http.exchange import Exchange, This, encode
 from tunebank.http.openapi import gives, takes
 from tunebank.http.routes import writes
-from tunebank.messages import api_pb2 as api
 from tunebank.messages import codec
 from tunebank.messages.autotuning_pb2 import AutotuneResult
 from tunebank.messages.canonical import has_unknown_fields
@@ -25,7 +25,7 @@ from tunebank.messages.ffi_pb2 import FlatAttributesMapProto
 from tunebank.messages.gpu_pb2 import GpuBackendConfig
 from tunebank.protocol import FILE, JSON, PROTOBUF, TEXT, TYPE_HEADER
 from tunebank.rules.model import Upload
-from tunebank.store import cases
+from tunebank.store import lookups
 from tunebank.store.lookups import Found
 
 router = APIRouter(prefix="/v1/configs", tags=["configs"])
@@ -41,7 +41,7 @@ _MESSAGES = (
 async def apply_config(x: This, p: Annotated[params.BestConfig, Query()]) -> Response:
     """Fill the operation's winning `AutotuneResult` into its `GpuBackendConfig`."""
     media = x.accepts(JSON, PROTOBUF, TEXT)
-    async with x.body(limits.CONFIG_BYTES) as body:
+    with await receive_body(x.request, limits.CONFIG_BYTES) as body:
         given = body_of(body.read(), x.encoding, None, [])
     config = await asyncio.to_thread(gpu_backend.parse, given)
     found = await _found(x, p, None)
@@ -51,12 +51,11 @@ async def apply_config(x: This, p: Annotated[params.BestConfig, Query()]) -> Res
     return _bare(gpu_backend.KIND.name, config, media)
 
 
-@router.post("/{kind}", responses=gives(api.Receipt), openapi_extra=takes(*_MESSAGES))
+@router.post("/{kind}", **writes.storing(*_MESSAGES))
 async def store_config(
     x: This,
     kind: params.ConfigName,
     p: Annotated[params.WriteConfig, Query()],
-    idempotency_key: writes.IdempotencyKey = None,
 ) -> Response:
     """Store one config message, with its time or as a vote."""
     if p.failure_message and not p.failure:
@@ -64,7 +63,7 @@ async def store_config(
     failure = p.failure and {"kind": p.failure, "msg": p.failure_message}
     given = {"run_time": p.run_time, "scratch_bytes": p.scratch_bytes, "failure": failure}
     outcome = codec.from_json(given, AutotuneResult).SerializeToString()
-    said = writes.submission(x, p, idempotency_key, x.encoding, None)
+    said = writes.submission(x, p, x.encoding, None)
     return await writes.receive(
         x, said, p, partial(_read, kind, outcome, p.era), limits.CONFIG_BYTES
     )
@@ -84,11 +83,8 @@ async def best_config(
     message = message_of(found.algorithm)
     in_text = isinstance(message, flexflow.ERAS["text"])
     if kind == flexflow.KIND.name and media in (FILE, TEXT if in_text else PROTOBUF):
-        (case,) = await x.service.read(lambda tx: cases.by_number(tx, [found.case]))
-        if not (candidate := case.evidence.candidates.get(found.algorithm.id)):
-            raise NotFound("the winner was retracted just now: ask again")
-        headers = {TYPE_HEADER: found.algorithm.type}
-        return Response(candidate.envelope, headers=headers, media_type=media)
+        original = await x.service.read(lambda tx: lookups.envelope(tx, found))
+        return Response(original, headers={TYPE_HEADER: found.algorithm.type}, media_type=media)
     return _bare(kind, message, media)
 
 

@@ -15,7 +15,8 @@ from tunebank.errors import InvalidInput, TooLarge, TunebankError
 from tunebank.formats.instructions import instr_operation
 from tunebank.formats.uploads import GZIP_MAGIC, gunzip
 from tunebank.http import answers, params
-from tunebank.http.exchange import Body, This, query_pairs
+from tunebank.http.bodies import Body, receive_body
+from tunebank.http.exchange import This, query_pairs
 from tunebank.http.openapi import gives, takes
 from tunebank.http.service import Service, tally
 from tunebank.messages import api_pb2 as api
@@ -76,7 +77,7 @@ def _query(before: bytes, after: bytes) -> lookups.Query | None:
 async def look_up(x: This, p: Annotated[params.Lookups, Query()]) -> Response:
     """The winners of up to 10,000 operations on one target."""
     media, service = x.accepts(), x.service
-    async with x.body(limits.SMALL_BODY_BYTES, _IN_A_THREAD_BYTES) as body:
+    with await receive_body(x.request, limits.SMALL_BODY_BYTES, _IN_A_THREAD_BYTES) as body:
         request = (body, x.encoding, p.query(), media != JSON)
         if body.path or body.held.startswith(GZIP_MAGIC):
             content, hits, missed = await service.readers.run(_look_up, *request)

@@ -1,68 +1,66 @@
 """Routes that store measurements."""
 
-from collections.abc import Callable
-from contextlib import suppress
-from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Header, Query, Response
+from fastapi import APIRouter, Query, Response
+from google.protobuf.message import Message
 
 from tunebank import limits
-from tunebank.errors import Conflict, InvalidInput, TooLarge
+from tunebank.errors import InvalidInput, TooLarge
 from tunebank.formats import xla_logs
 from tunebank.formats.uploads import Submission, gunzip, read_upload
 from tunebank.http import metrics, params, views
-from tunebank.http.exchange import IN_MEMORY_BYTES, Body, Exchange, This, encode
+from tunebank.http.bodies import IN_MEMORY_BYTES, Body, receive_body
+from tunebank.http.exchange import Exchange, This, encode
+from tunebank.http.ingest import Reader, Write, ingest
 from tunebank.http.openapi import gives, takes
 from tunebank.messages import api_pb2 as api
 from tunebank.messages.autotuning_pb2 import AutotuneResult, AutotuningLog
 from tunebank.messages.codec import Encoding
 from tunebank.protocol import JSON
-from tunebank.rules.model import Upload
-from tunebank.store import uploads
-from tunebank.store.database import Store
 from tunebank.store.receipts import Receipt
 
 router = APIRouter(prefix="/v1", tags=["store"])
-Reader = Callable[[bytes, Submission], Upload]
-IdempotencyKey = Annotated[
-    str | None,
-    Header(description="Identifies the upload in place of its content, among those of its source."),
-]
+_IDEMPOTENCY_KEY = {
+    "name": "Idempotency-Key",
+    "in": "header",
+    "description": "Identifies the upload in place of its content, among those of its source.",
+    "schema": {"type": "string", "minLength": 1, "maxLength": limits.LABEL_CHARS},
+}
 
 
-@router.post("/results", responses=gives(api.Receipt), openapi_extra=takes(AutotuneResult))
-async def store_result(
-    x: This, p: Annotated[params.WriteResult, Query()], idempotency_key: IdempotencyKey = None
-) -> Response:
+def storing(*messages: type[Message]) -> dict[str, Any]:
+    """Describes a route that stores one of these messages or, with none, a file."""
+    extra = {**takes(*messages), "parameters": [_IDEMPOTENCY_KEY]}
+    return {"responses": gives(api.Receipt), "openapi_extra": extra}
+
+
+@router.post("/results", **storing(AutotuneResult))
+async def store_result(x: This, p: Annotated[params.WriteResult, Query()]) -> Response:
     """Store one `AutotuneResult`."""
-    return await receive(x, submission(x, p, idempotency_key, x.encoding, xla_logs.RESULT.name), p)
+    return await receive(x, submission(x, p, x.encoding, xla_logs.RESULT.name), p)
 
 
-@router.post("/logs", responses=gives(api.Receipt), openapi_extra=takes(AutotuningLog))
-async def store_log(
-    x: This, p: Annotated[params.WriteLog, Query()], idempotency_key: IdempotencyKey = None
-) -> Response:
+@router.post("/logs", **storing(AutotuningLog))
+async def store_log(x: This, p: Annotated[params.WriteLog, Query()]) -> Response:
     """Store one `AutotuningLog`. Without `operation`, its id is derived from `instr`."""
-    return await receive(x, submission(x, p, idempotency_key, x.encoding, xla_logs.LOG.name), p)
+    return await receive(x, submission(x, p, x.encoding, xla_logs.LOG.name), p)
 
 
-@router.post("/uploads", responses=gives(api.Receipt), openapi_extra=takes())
-async def store_file(
-    x: This, p: Annotated[params.WriteFile, Query()], idempotency_key: IdempotencyKey = None
-) -> Response:
+@router.post("/uploads", **storing())
+async def store_file(x: This, p: Annotated[params.WriteFile, Query()]) -> Response:
     """Store any supported file: binary, text or JSON, gzipped or not."""
     _ = x.encoding  # refuses what can't be read, but a file's own content says how it is encoded
-    return await receive(x, submission(x, p, idempotency_key, None, p.format), p)
+    return await receive(x, submission(x, p, None, p.format), p)
 
 
 def submission(
     x: Exchange,
     p: params.WriteResult | params.WriteLog,
-    idempotency_key: str | None,
     encoding: Encoding | None,
     format: str | None,
 ) -> Submission:
+    idempotency_key = x.request.headers.get("idempotency-key")
     if idempotency_key is not None and not 0 < len(idempotency_key) <= limits.LABEL_CHARS:
         raise InvalidInput(f"Idempotency-Key must have 1 to {limits.LABEL_CHARS} characters")
     return Submission(
@@ -86,33 +84,23 @@ async def receive(
     read: Reader = read_upload,
     limit: int = limits.BODY_BYTES,
 ) -> Response:
-    """A small body is parsed here and shares a commit with others. A large one goes to a helper."""
+    """A small body shares a commit with others. A large one gets a helper to itself."""
     media, service = x.accepts(), x.service
-    async with x.body(limit) as body:
-        if (data := _if_small(body)) is None:
-            receipt = await service.writers.run(
-                _ingest, partial(_read, read, body, said), p.dry_run
-            )
-        elif p.dry_run:
-            receipt = await service.quickly(uploads.rehearse, read(data, said))
+    with await receive_body(x.request, limit) as body:
+        write = Write(read, body, said, p.dry_run)
+        if _is_small(body):
+            receipt = await service.commits.submit(write)
         else:
-            receipt = await service.commits.submit(read(data, said))
-    if isinstance(receipt, Conflict):
+            (receipt,) = await service.writers.run(ingest, [write])
+    if not isinstance(receipt, Receipt):
         raise receipt
     metrics.count_upload(receipt)
     return Response(encode(views.receipt(receipt, media != JSON), media), media_type=media)
 
 
-def _if_small(body: Body) -> bytes | None:
-    if not body.path:
-        with suppress(TooLarge, InvalidInput):
-            return gunzip(body.held, IN_MEMORY_BYTES)
-    return None
-
-
-def _read(read: Reader, body: Body, said: Submission) -> Upload:
-    return read(body.read(), said)
-
-
-def _ingest(store: Store, read: Callable[[], Upload], dry_run: bool) -> Receipt | Conflict:
-    return uploads.rehearse(store, read()) if dry_run else uploads.add(store, [read()])[0]
+def _is_small(body: Body) -> bool:
+    try:
+        gunzip(body.held, IN_MEMORY_BYTES)
+    except (TooLarge, InvalidInput):
+        return False
+    return not body.path

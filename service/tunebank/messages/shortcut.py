@@ -1,0 +1,178 @@
+"""Text and JSON to the wire format, several times faster than protobuf's own parsers.
+
+Those are written in Python, and spend their time on values that a log repeats thousands of times.
+Here they still read each distinct value, once, and only the nesting is followed by hand. Anything
+unusual or wrong raises `Unusual`, and the caller then gives the whole input to them.
+"""
+
+import codecs
+import io
+import re
+from functools import cache
+from typing import Any
+
+from google.protobuf import json_format, text_format
+from google.protobuf.descriptor import FieldDescriptor
+
+from tunebank import limits
+from tunebank.messages.pool import POOL, message_class
+from tunebank.messages.wire import DELIMITED, varint
+
+_OPEN = re.compile(r"\s*(\w+):? \{\s*")
+_NUMBER = re.compile(r"\s*(\w+): ([1-9][0-9]{0,8})\s*")
+_STRING = re.compile(r'\s*(\w+): "((?:[^"\\]++|\\[nrt"\'\\]|\\[0-3][0-7]{2})*+)"\s*')
+_DURATION = re.compile(r"0\.([0-9]{1,9})s")
+_INTEGERS = (FieldDescriptor.TYPE_INT32, FieldDescriptor.TYPE_INT64)
+_REMEMBERED = 2_000
+_REMEMBERED_CHARS = 300
+
+
+class Unusual(Exception):
+    pass
+
+
+class _Field:
+    def __init__(self, field: Any, nodes: dict[str, "_Node"]) -> None:
+        self.type = field.type
+        self.repeated = field.is_repeated
+        self.tag = varint(field.number << 3 | (0 if field.type in _INTEGERS else DELIMITED))
+        oneof = field.containing_oneof
+        # A message may set each bit once: that refuses a repeated value and two of one oneof.
+        self.bit = 0 if field.is_repeated else 1 << (oneof.fields[0] if oneof else field).index
+        self.child = field.message_type and _node(field.message_type, nodes)
+
+
+class _Node:
+    """One message type, with the values that were read in it."""
+
+    def __init__(self, descriptor: Any) -> None:
+        self.name = descriptor.full_name
+        self.is_map = descriptor.GetOptions().map_entry
+        self.special_json = self.is_map or self.name.startswith("google.protobuf.")
+        self.fields: dict[str, _Field] = {}
+        self.json_fields: dict[str, _Field] = {}
+        self.known: dict[Any, tuple[bytes, int, _Node | None]] = {}
+
+    def remember(self, key: Any, found: "tuple[bytes, int, _Node | None]") -> None:
+        if len(self.known) >= _REMEMBERED:
+            self.known.clear()
+        self.known[key] = found
+
+
+def _node(descriptor: Any, nodes: dict[str, _Node]) -> _Node:
+    if descriptor.full_name not in nodes:
+        node = nodes[descriptor.full_name] = _Node(descriptor)
+        for field in descriptor.fields:
+            found = node.fields[field.name] = _Field(field, nodes)
+            node.json_fields[field.name] = node.json_fields[field.json_name] = found
+    return nodes[descriptor.full_name]
+
+
+@cache
+def _root(descriptor: Any) -> _Node:
+    return _node(descriptor, {})
+
+
+def text_to_wire(text: str, descriptor: Any) -> bytes:
+    """Follows text with one field per line, as protobuf prints it."""
+    node, seen = _root(descriptor), 0
+    parts: list[bytes] = []
+    outer: list[tuple[_Node, list[bytes], int, bytes]] = []
+    for line in io.StringIO(text):
+        record, bit, child = node.known.get(line) or _read_line(line, node)
+        if bit < 0:
+            if not outer:
+                raise Unusual
+            data = b"".join(parts)
+            node, parts, seen, tag = outer.pop()
+            parts.append(tag + varint(len(data)) + data)
+        elif seen & bit or len(outer) >= limits.NESTING - 1:
+            raise Unusual
+        elif child:
+            outer.append((node, parts, seen | bit, record))
+            node, parts, seen = child, [], 0
+        else:
+            seen |= bit
+            parts.append(record)
+    if outer:
+        raise Unusual
+    return b"".join(parts)
+
+
+def _read_line(line: str, node: _Node) -> tuple[bytes, int, _Node | None]:
+    """Its bytes, its field's bit or -1 for a closing brace, and the type that it opens."""
+    found: tuple[bytes, int, _Node | None]
+    if (m := _NUMBER.fullmatch(line)) and (f := node.fields.get(m[1])) and f.type in _INTEGERS:
+        found = f.tag + varint(int(m[2])), f.bit, None
+    elif (m := _OPEN.fullmatch(line)) and (f := node.fields.get(m[1])) and f.child:
+        found = f.tag, f.bit, f.child
+    elif line.strip() == "}":
+        found = b"", -1, None
+    elif (m := _STRING.fullmatch(line)) and (f := node.fields.get(m[1])) and _holds_bytes(f):
+        data = codecs.escape_decode(m[2].encode())[0]
+        found = f.tag + varint(len(data)) + data, f.bit, None
+    else:
+        message = _parse_line(line, node)
+        named = {node.fields[field.name].bit for field, _ in message.ListFields()}
+        # A default value leaves no trace in the message, yet counts as given.
+        first = node.fields.get(line.strip().partition(":")[0])
+        if len(named) > 1:
+            raise Unusual
+        found = message.SerializePartialToString(), sum(named) | (first.bit if first else 0), None
+    if len(line) < _REMEMBERED_CHARS:
+        node.remember(line, found)
+    return found
+
+
+def _parse_line(line: str, node: _Node) -> Any:
+    if line.count("{") > 8:  # only the caller's parse knows how deep it all is
+        raise Unusual
+    return text_format.Parse(line, message_class(node.name)(), descriptor_pool=POOL)
+
+
+def _holds_bytes(field: _Field) -> bool:
+    return field.type in (FieldDescriptor.TYPE_STRING, FieldDescriptor.TYPE_BYTES)
+
+
+def json_to_wire(document: dict[str, Any], descriptor: Any) -> bytes:
+    return _object(document, _root(descriptor), 1)
+
+
+def _object(document: Any, node: _Node, depth: int) -> bytes:
+    if type(document) is not dict or depth >= limits.NESTING:
+        raise Unusual
+    parts, seen = [], 0
+    for name, value in document.items():
+        field = node.json_fields[name]
+        if seen & field.bit:
+            raise Unusual
+        seen |= field.bit
+        if field.child and not field.child.special_json:
+            if field.repeated and type(value) is not list:
+                raise Unusual
+            for item in value if field.repeated else (value,):
+                data = _object(item, field.child, depth + 1)
+                parts.append(field.tag + varint(len(data)) + data)
+        else:
+            key = (name, value) if type(value) is str else (name, repr(value), None)
+            parts.append((node.known.get(key) or _read_value(key, value, field, node))[0])
+    return b"".join(parts)
+
+
+def _read_value(key: Any, value: Any, field: _Field, node: _Node) -> tuple[bytes, int, None]:
+    data = None
+    if type(value) is str and not field.repeated:
+        if field.type == FieldDescriptor.TYPE_STRING:
+            data = value.encode()
+        elif field.child and field.child.name == "google.protobuf.Duration":
+            short = _DURATION.fullmatch(value)
+            data = b"\x10" + varint(int(short[1].ljust(9, "0"))) if short else None
+    if data is not None:
+        return field.tag + varint(len(data)) + data, 0, None
+    message = json_format.ParseDict(
+        {key[0]: value}, message_class(node.name)(), descriptor_pool=POOL
+    )
+    found = message.SerializePartialToString(), 0, None
+    if len(key[1]) < _REMEMBERED_CHARS:
+        node.remember(key, found)
+    return found
