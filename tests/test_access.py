@@ -56,6 +56,7 @@ def test_anonymous_reading_is_an_opt_in(open_app, sqlite):
         ({"host": "rebound.example"}, 403),
         ({"host": "127.0.0.1.example"}, 403),
         ({"origin": "http://other.example"}, 403),
+        ({"x-forwarded-for": "192.0.2.1"}, 403),
         ({"origin": "null"}, 403),
         ({"origin": "http://127.0.0.1:9"}, 403),
         ({"sec-fetch-site": "cross-site"}, 403),

@@ -217,7 +217,7 @@ def test_the_users_flags_are_kept_or_the_conflict_is_named(run):
         ({"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "2"}, ("slurm::7:2", True)),
         (
             {"SLURM_JOB_ID": "7", "SLURM_STEP_ID": "2", "SLURM_STEP_NUM_TASKS": "1"},
-            ("slurm::7:2", False),
+            (None, False),
         ),
         ({"SLURM_JOB_ID": "7"}, ("slurm::7:batch:train", False)),
         (

@@ -46,7 +46,7 @@ def test_lookups_take_one_statement_however_many(client, statements):
 def test_a_write_takes_the_same_statements_whatever_its_size_or_history(client, statements):
     for turn in range(40):
         client.store_log(log(gemm(1, 5), gemm(2, 9)), "op", source=str(turn))
-    assert statements(lambda: client.store_result("op", gemm(2, 1), source="0")) == [
+    assert statements(lambda: client.store_result("op", gemm(3, 1), source="0")) == [
         *("read", "read", "targets", "algorithms", "read", "read"),
         *("standings", "cases", "trials", "usage", "uploads", "state"),
     ]

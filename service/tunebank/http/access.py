@@ -122,7 +122,9 @@ def _refuse_other_sites(headers: Headers, reading: bool, path: str) -> None:
 
 
 def _refuse_strangers(scope: Scope, headers: Headers) -> None:
-    client = scope.get("client")
+    # A proxy on this machine would make the whole network look local.
+    proxied = b"x-forwarded-for" in headers or b"forwarded" in headers
+    client = None if proxied else scope.get("client")
     if not (
         is_loopback(host_name(headers.get(b"host", b""))) and client and is_loopback(client[0])
     ):

@@ -44,7 +44,10 @@ class Target(msgspec.Struct, frozen=True, order=True, cache_hash=True, omit_defa
         return {name: value for name in LABELS if (value := getattr(self, name))}
 
     def __str__(self) -> str:
-        return describe(self.parts()) or "unknown target"
+        parts = self.parts()
+        if recognise(self.device).architecture:  # the device says it already
+            parts.pop("compute_capability", None)
+        return describe(parts) or "unknown target"
 
 
 @lru_cache(maxsize=8192)

@@ -32,7 +32,9 @@ def job(given: str | None, workload: str, environment: Mapping[str, str]) -> Job
     if slurm_job := environment.get("SLURM_JOB_ID"):
         step = environment.get("SLURM_STEP_ID", environment.get("SLURM_STEPID"))
         tasks = environment.get("SLURM_STEP_NUM_TASKS") or environment.get("SLURM_NTASKS")
-        shared = bool(sign) or (tasks != "1" and step is not None)
+        if tasks == "1" and not sign:  # such as an interactive shell, with many runs in one step
+            return Job(None, shared=False)
+        shared = bool(sign) or step is not None
         # A batch script is no step, and the ranks of an mpirun in it are not all in the same one.
         if step is None or any(name in environment for name in _MPIRUN_SIGNS):
             step = f"batch:{workload}"

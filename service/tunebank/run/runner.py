@@ -12,6 +12,8 @@ from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+from google.protobuf.message import DecodeError
+
 from tunebank.client.api import Client, label
 from tunebank.errors import InvalidInput, NotFound, TunebankError, Unavailable
 from tunebank.messages.files_pb2 import XlaFile
@@ -165,7 +167,11 @@ def _take(pulled: Path | None, run: Run) -> tuple[str | None, int]:
     except OSError:
         shutil.copyfile(pulled, taken)
     data = taken.read_bytes()
-    file, name = XlaFile.FromString(data), f"{sha256(data).hexdigest()}.pb"
+    try:
+        file, name = XlaFile.FromString(data), f"{sha256(data).hexdigest()}.pb"
+    except DecodeError as error:
+        pulled.unlink(missing_ok=True)
+        raise InvalidInput(f"{pulled} was damaged and is now removed: run again") from error
     taken.rename(run.path / name)
     return name, len(file.results) + len(file.entries)
 

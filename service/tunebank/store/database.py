@@ -87,7 +87,12 @@ class Store:
         self.memo: dict[str, Any] = {}
         """What other modules remember of this database between transactions."""
         driver = self.engine.dialect.loaded_dbapi
-        self._failures = (driver.OperationalError, driver.InterfaceError, sa.exc.TimeoutError)
+        self._failures = (
+            driver.OperationalError,
+            driver.InterfaceError,
+            driver.InternalError,
+            sa.exc.TimeoutError,
+        )
 
     def close(self) -> None:
         self.engine.dispose()

@@ -69,7 +69,7 @@ class Standing(NamedTuple):
 
 
 def standings(tx: Transaction, parts: Parts, kind: str | None) -> list[Standing]:
-    """By compute capability and kind, then most wins first."""
+    """By compute capability, newest first, then kind, then most wins first."""
     s, targets = schema.standings.c, tx.catalog.matching(tx, parts)
     statement = sa.select(schema.standings).where(among(s.target, targets), s.operations > 0)
     rows: dict[tuple[str, int], list[int]] = {}
@@ -90,7 +90,8 @@ def standings(tx: Transaction, parts: Parts, kind: str | None) -> list[Standing]
     return sorted(
         found,
         key=lambda s: (
-            s.compute_capability,
+            -len(s.compute_capability),  # 10.0 before 9.0, and the unknown last
+            [-ord(character) for character in s.compute_capability],
             s.algorithm.kind,
             -s.wins,
             math.inf if s.typical_gap is None else s.typical_gap,

@@ -88,7 +88,7 @@ def _repeat(upload: Upload, first: UploadRow) -> Receipt | Conflict:
 
 
 def _store(tx: Transaction, arrivals: list[_Arrival]) -> None:
-    targets = {target for arrival in arrivals for target in arrival.row.receipt.targets}
+    targets = {t for a in arrivals if a.upload.trials for t in a.row.receipt.targets}
     catalog.save(tx, targets, [arrival.upload for arrival in arrivals])
     for arrival in arrivals:
         if made := _rulings(arrival):

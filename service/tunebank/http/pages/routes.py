@@ -1,6 +1,6 @@
 """The pages that show things. They ask what the API asks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -17,6 +17,7 @@ from tunebank.http.views import Views
 from tunebank.rules.ids import show_id
 from tunebank.store import diffs, lists, lookups, traffic
 from tunebank.store import operations as stored_operations
+from tunebank.store.lists import MeasurementRow
 from tunebank.store.lookups import Found, Query
 from tunebank.store.picks import Selection
 
@@ -56,10 +57,11 @@ async def _show(x: Exchange, template: str, gather: Callable[[Views], dict[str, 
 async def overview(x: This) -> Response:
     def gather(v: Views) -> dict[str, Any]:
         hits, misses = traffic.last_week(v.tx)
+        cases = {show_id(key): n for key, n in lists.cases_per_target(v.tx).items()}
         return {
             "url": str(x.request.base_url).rstrip("/"),
-            "targets": queries.targets(v, _TARGETS).targets,
-            "cases": {show_id(key): n for key, n in lists.cases_per_target(v.tx).items()},
+            "targets": sorted(queries.targets(v, _TARGETS).targets, key=lambda t: -cases[t.id]),
+            "cases": cases,
             "operations": stored_operations.count_pooled(v.tx),
             "upload_count": v.tx.state.uploads,
             "hits": hits,
@@ -103,18 +105,27 @@ async def operation(x: This) -> Response:
         if chosen:
             ranking = queries.ranking_of(v, p.id, chosen[0])
             recent = lists.measurements(v.tx, None, target=chosen[0].target, operation=p.id)
-            failed = (m for m in islice(recent, _MEASUREMENTS_SEARCHED) if m.measurement.failure)
+            failed = _distinct_failures(islice(recent, _MEASUREMENTS_SEARCHED))
             values |= {
                 "ranking": ranking,
                 "config": chosen[0].config,
                 "candidates": ranking.candidates[:_CANDIDATES],
                 "charts": charts(ranking.candidates[:_CANDIDATES]),
-                "failures": [v.measurement(m) for m in islice(failed, _ROWS)],
+                "failures": [v.measurement(m) for m in failed[:_ROWS]],
                 "rulings": queries.rulings(v, params.Rulings(operation=p.id)).rulings,
             }
         return values
 
     return await _show(x, "operation", gather)
+
+
+def _distinct_failures(newest_first: Iterable[MeasurementRow]) -> list[MeasurementRow]:
+    """The newest of each algorithm, with wrong answers kept apart and put first."""
+    found: dict[tuple[bool, int], MeasurementRow] = {}
+    for row in newest_first:
+        if failure := row.measurement.failure:
+            found.setdefault((not failure.wrong_answer, row.measurement.algorithm), row)
+    return [found[key] for key in sorted(found, key=lambda key: key[0])]
 
 
 @router.get("/algorithms")
