@@ -50,6 +50,7 @@ def test_a_write_takes_the_same_statements_whatever_its_size_or_history(client, 
         *("read", "read", "targets", "algorithms", "read", "read"),
         *("standings", "cases", "trials", "usage", "uploads", "state"),
     ]
+    client.push(dump({"makes the target known": gemm(1)}))
     small, large = ({n: gemm(1, 5) for n in sizes} for sizes in (range(1, 3), range(3, 3000)))
     assert statements(lambda: client.push(dump(small))) == statements(
         lambda: client.push(dump(large))
