@@ -43,11 +43,19 @@ def quality(_):
     with gzip.open(DATA / "kernel_tuner/convolution_milo_A100.json.gz") as file:
         timed = [c["times"] for c in json.load(file)["cache"].values() if "times" in c]
     repeats = sorted(([round(ms * 1e6) for ms in times] for times in timed), key=statistics.fmean)
-    for pool_name, pool in (("any", repeats), ("the fastest 200", repeats[:200])):
+    choices = {
+        "any 50": lambda rng: rng.sample(repeats, CANDIDATES),
+        "the fastest 50": lambda _: repeats[:CANDIDATES],
+        "50 near ties": lambda rng: repeats[
+            (at := rng.randrange(len(repeats) // 2)) : at + CANDIDATES
+        ],
+    }
+    for pool_name, choose in choices.items():
         for hosts in (3, 8):
             rng, losses = random.Random(hosts), {name: [] for name in WAYS}
             for _ in range(TRIALS):
-                shuffled = [rng.sample(times, len(times)) for times in rng.sample(pool, CANDIDATES)]
+                shuffled = [rng.sample(times, len(times)) for times in choose(rng)]
+                rng.shuffle(shuffled)  # or ties would go to the truly faster
                 truth = [statistics.fmean(times[16:]) for times in shuffled]
                 for name, way in WAYS.items():
                     losses[name].append(
@@ -55,7 +63,7 @@ def quality(_):
                     )
             own, *others = (f"{statistics.fmean(values):.2%}" for values in losses.values())
             row(
-                f"Loss to the true best: {hosts} hosts, 50 of {pool_name}",
+                f"Loss to the true best: {hosts} hosts, {pool_name}",
                 own,
                 ", ".join([*WAYS][1:]),
                 ", ".join(others),

@@ -25,10 +25,10 @@ def beside_lookups(rig, server, what, work, duration):
 
 
 def busy(rig):
-    text = str(fleet.log(writes.fresh(20_000))).encode()
+    text = str(fleet.log(writes.fresh(14_200))).encode()
     for name, server in rig.stores.items():
         what = f"a {len(text) / 1e6:.0f} MB text log uploads, {name}"
-        beside_lookups(rig, server, what, lambda: server.api.push(text, workload="new"), 20)
+        beside_lookups(rig, server, what, lambda: server.api.push(text, workload="new"), 6)
 
 
 def routes(rig):

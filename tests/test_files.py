@@ -51,6 +51,10 @@ def encodings(message):
         "saved on Windows": ("\ufeff# a comment\n\n" + text + "\n\n")
         .replace("\n", "\r\n")
         .encode(),
+        "bare returns": (text + "# a comment\n")
+        .replace("\n", "\r", 1)
+        .replace("\r", "\r#\r")
+        .encode(),
         "json from Windows": ("\ufeff" + json.dumps(codec.to_json(message)) + "\r\n").encode(),
     }
 

@@ -70,7 +70,7 @@ def get(arguments: Namespace) -> None:
     if arguments.output:
         write_atomically(Path(arguments.output), [content])
     else:
-        print(content.decode())
+        print(content.decode(), end="")
 
 
 def apply(arguments: Namespace) -> None:

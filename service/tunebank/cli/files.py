@@ -157,8 +157,8 @@ def print_receipts(names: list[str], receipts: list[api.Receipt]) -> None:
 def pull(arguments: Namespace) -> None:
     """Write the winners to a file that XLA loads."""
     given = args.parameters(arguments)
-    if arguments.format != "xla-denylist":
-        given["channel"] = None if arguments.snapshot else args.setting(arguments, "channel")
+    if arguments.format != "xla-denylist" and not arguments.snapshot:
+        given["channel"] = args.setting(arguments, "channel")
         request = ":".join(f"{value}" for _, value in sorted(given.items()) if value)
         given["job"] = launch.job(args.setting(arguments, "job"), request, os.environ).id
     with args.client(arguments) as client, output.progress("pull", "B") as bar:

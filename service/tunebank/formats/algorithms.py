@@ -73,7 +73,7 @@ def make_algorithm(message: Message) -> Algorithm:
         type=type_name,
         data=data,
         workspace_bytes=min(max(workspaces, default=0), (1 << 63) - 1),
-        summary=brief(summarise(message).replace("\0", " "), 160),
+        summary=brief(summarise(message).replace("\0", " "), 240),
     )
 
 

@@ -45,5 +45,7 @@ class Writer:
     """Written when there are no records, if the file would otherwise be no file at all."""
     records: Callable[[Sequence[Line]], Iterator[bytes]]
     """From all the lines of one operation, the fields of `message` that are safe to load."""
+    needs_text: bool
+    """Whether its keys hold the operation's text, which is otherwise not even read."""
     blind_to: tuple[str, ...]
     """Target parts that its keys don't hold."""

@@ -55,7 +55,7 @@ def _records(writer: Writer, batch: Batch) -> Iterator[bytes]:
             fragments[e.pick.envelope],
             targets[e.target],
             algorithms[e.pick.algorithm],
-            texts[e.operation],
+            texts.get(e.operation, ""),
         )
         for e in batch.entries
         for format, key in e.pick.keys

@@ -21,6 +21,7 @@ NOT_THE_ALGORITHM = (
 _ARRAY = re.compile(r"([a-z][a-z0-9]{1,15})\[([0-9,<=?]{0,200})\]")
 _OPCODE = re.compile(r" ([a-z][a-z-]{0,40})\(")
 _CALL_TARGET = re.compile(r'custom_call_target="([^"]{0,200})"')
+_KINDS = ((" fusion(", "fusion"), (" convolution(", "conv"), (" dot(", "gemm"))
 _HEROES = ("dot", "convolution", "ragged-dot", "scaled-dot", "reduce")
 _LOOK_AHEAD = 400
 
@@ -37,7 +38,7 @@ def hlo_operation(operation_id: str, hlo: str) -> Operation:
         name = call[1].lstrip("_").replace("$", " ")
         summary = _summary(hlo, hlo.find("custom-call("), name, 2)
     else:
-        kind = "fusion" if root else "other"
+        kind = "fusion" if root else next((k for mark, k in _KINDS if mark in hlo), "other")
         summary = _fusion_summary(hlo, root, shape)
     convolution = convolution_hash(hlo) if kind == "conv" else ""
     return Operation(operation_id, kind, summary, hlo, shape, convolution, DERIVED)

@@ -43,7 +43,8 @@ def _line(head: str, message: Any, *said: str) -> str:
 
 def _settings(message: Any, skip: set[str]) -> list[str]:
     words = []
-    for field, value in message.ListFields():
+    # What is fused says more than the layouts, which the line may have no room for.
+    for field, value in sorted(message.ListFields(), key=lambda item: item[0].name != "fusions"):
         if field.name in skip:
             continue
         name = field.name.removeprefix("is_").removesuffix("_typecast")

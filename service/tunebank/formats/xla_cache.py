@@ -211,5 +211,6 @@ WRITER = Writer(
     b"",
     AutotuneCache(device_scope=_EMPTY_SCOPE).SerializeToString(),
     _records,
+    needs_text=False,
     blind_to=("cudnn_version", "blas_version"),
 )

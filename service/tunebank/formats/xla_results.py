@@ -130,5 +130,11 @@ def _result(data: bytes, scratch_bytes: int) -> bytes:
 
 FORMAT = Format(NAME, AutotuneResults, _recognises, _read)
 WRITER = Writer(
-    NAME, AutotuneResults, wire.integer(1, FILE_VERSION), b"", _records, blind_to=("blas_version",)
+    NAME,
+    AutotuneResults,
+    wire.integer(1, FILE_VERSION),
+    b"",
+    _records,
+    needs_text=True,
+    blind_to=("blas_version",),
 )

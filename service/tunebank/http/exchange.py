@@ -60,7 +60,7 @@ def negotiate(accept: str, offers: tuple[str, ...] = (JSON, PROTOBUF)) -> str:
 
 def encode(message: Message, media: str) -> bytes:
     if media == JSON:
-        return msgspec.json.encode(codec.to_json(message))
+        return msgspec.json.encode(codec.to_json(message)) + b"\n"
     return codec.to_text(message).encode() if media == TEXT else message.SerializeToString()
 
 

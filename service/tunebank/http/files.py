@@ -79,7 +79,7 @@ def build(store: Store, source: Source, format: str, as_text: bool) -> Built:
     try:
         descriptor, path = tempfile.mkstemp(prefix="tunebank-export-")
         with open(descriptor, "wb") as file, store.read() as tx:
-            for piece, count in exports.write(format, as_text, _batches(tx, source)):
+            for piece, count in exports.write(format, as_text, _batches(tx, source, format)):
                 file.write(piece)
                 hashed.update(piece)
                 entries += count
@@ -92,7 +92,8 @@ def build(store: Store, source: Source, format: str, as_text: bool) -> Built:
         raise
 
 
-def _batches(tx: Transaction, source: Source) -> Iterator[exports.Batch]:
+def _batches(tx: Transaction, source: Source, format: str) -> Iterator[exports.Batch]:
+    with_text = {writer.name for writer in EXPORTS[format] if writer.needs_text}
     for batch in jobs.entries(tx, source):
         entries = [entry for entry in batch if entry.pick.keys]
         yield exports.Batch(
@@ -104,7 +105,9 @@ def _batches(tx: Transaction, source: Source) -> Iterator[exports.Batch]:
                 {key for e in entries for _, key in e.pick.keys}
                 | {e.pick.envelope for e in entries},
             ),
-            picks.texts(tx, [entry.operation for entry in entries]),
+            picks.texts(
+                tx, [e.operation for e in entries for name, _ in e.pick.keys if name in with_text]
+            ),
         )
 
 

@@ -50,7 +50,7 @@ def response(error: Exception) -> Response:
     if isinstance(error, TunebankError) and "targets" in error.details:
         problem["targets"] = error.details["targets"]
     headers = getattr(error, "headers", None) or _HEADERS.get(status)
-    return Response(msgspec.json.encode(problem), status, headers, PROBLEM)
+    return Response(msgspec.json.encode(problem) + b"\n", status, headers, PROBLEM)
 
 
 def _complaint(found: Any) -> str:

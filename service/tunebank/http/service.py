@@ -31,10 +31,9 @@ class Service:
         self.settings = settings
         self.store = open_store(settings.database)
         # Separate pools, so that a starting job or a small write never queues behind uploads.
-        self.writers, self.readers, self._committer = (
-            Helpers(self.store, settings.database, processes, settings.helper_memory_mib)
-            for processes in (settings.helpers, settings.helpers, min(settings.helpers, 1))
-        )
+        self.writers = Helpers(self.store, settings, settings.helpers, niceness=5)
+        self.readers = Helpers(self.store, settings, settings.helpers, niceness=5)
+        self._committer = Helpers(self.store, settings, min(settings.helpers, 1), niceness=0)
         self.files = Files(self.readers)
         self.lookups = Batcher(self._look_up, overlap=not self.store.embedded)
         self.commits = Batcher(self._commit, overlap=True)
@@ -50,8 +49,9 @@ class Service:
         saving.cancel()
         with suppress(Unavailable):
             await self.save_traffic()
-        for held in (self.writers, self.readers, self._committer, self.store):
-            await asyncio.to_thread(held.close)
+        for helpers in (self.writers, self.readers, self._committer):
+            await helpers.close()
+        self.store.close()
         self._quick_thread.shutdown()
         self._commit_thread.shutdown()
 

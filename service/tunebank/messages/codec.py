@@ -50,7 +50,7 @@ def decode(data: bytes, encoding: Encoding, kind: type[M]) -> M:
 
 def as_text(data: bytes) -> str:
     try:
-        return data.decode("utf-8-sig")
+        return io.TextIOWrapper(io.BytesIO(data), "utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise InvalidInput(f"byte {error.start} is not UTF-8: save the file as UTF-8") from error
 
@@ -61,6 +61,8 @@ def from_binary(data: bytes, kind: type[M]) -> M:
     except DecodeError as error:
         if "alloc" in str(error).lower() or "memory" in str(error).lower():
             raise TooLarge("the message needs too much memory: split it") from error
+        if "Depth" in str(error):
+            raise InvalidInput(_TOO_DEEP) from error
         raise InvalidInput(
             f"not a binary {kind.DESCRIPTOR.name}: it is truncated, damaged or another message"
         ) from error

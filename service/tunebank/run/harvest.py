@@ -11,14 +11,12 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from tunebank.client.api import Client
-from tunebank.errors import Forbidden, InvalidInput, TooLarge, Unauthorized, Unavailable
+from tunebank.errors import InvalidInput, TooLarge
 from tunebank.messages import api_pb2 as api
 from tunebank.messages import wire
 from tunebank.messages.files_pb2 import XlaFile
 from tunebank.run.flags import DUMP, LOG
 from tunebank.run.workspace import Run
-
-TRY_LATER = (Unavailable, Unauthorized, Forbidden)
 
 
 def read_dump(path: Path) -> XlaFile:
@@ -49,7 +47,7 @@ class Harvest:
     withdrawn: list[api.Receipt.Withdrawn] = field(default_factory=list)
 
     def push(self, client: Client) -> None:
-        """After an error in TRY_LATER it may be called again: the service knows what it has."""
+        """After an error it may be called again: the service knows what it has."""
         dumps = [
             (folder, self._own_part(read_dump(folder / DUMP))) for folder in self.run.processes()
         ]

@@ -48,7 +48,6 @@ class Query:
 
 class Found(msgspec.Struct, gc=False):
     operation: str
-    target_id: int
     target: Target
     verdict: Verdict
     algorithm: Algorithm
@@ -89,7 +88,7 @@ def find(tx: Transaction, asks: Sequence[Ask]) -> list[Found | TunebankError]:
         elif verdict and verdict.algorithm is not None:
             best = algorithms[verdict.algorithm]
             second = None if verdict.runner_up is None else algorithms[verdict.runner_up]
-            answers.append(Found(row[0], row[2], targets[row[2]], verdict, best, second, row[4]))
+            answers.append(Found(row[0], targets[row[2]], verdict, best, second, row[4]))
         elif verdict:
             where = f"operation {brief(row[0])!r} has no winner on {targets[row[2]]}"
             answers.append(NotFound(f"{where}: {verdict.basis}"))

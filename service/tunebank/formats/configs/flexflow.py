@@ -1,5 +1,6 @@
 """FlexFlow strategies: four binary eras that decode wrongly under each other, and a text form."""
 
+import codecs
 import math
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
@@ -35,7 +36,7 @@ def _read(body: Body) -> Config:
     elif (text := codec.as_text(body.data)).lstrip()[:1].isdigit():
         if body.era not in (None, "text"):
             raise InvalidInput(f"this is FlexFlow's text form, not era {body.era}")
-        strategy, original = _from_words(text.split()), text.encode()
+        strategy, original = _from_words(text.split()), body.data.removeprefix(codecs.BOM_UTF8)
     else:
         era = body.era or ("text" if b"shares" in body.data else None)
         placed = b"device_type" in body.data or b"deviceType" in body.data

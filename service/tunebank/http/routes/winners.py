@@ -44,7 +44,7 @@ async def winner(service: Service, ask: Ask, media: str) -> bytes:
     found = await service.lookups.submit(ask)
     if not isinstance(found, Found):
         raise found
-    return answers.json_winner(found) if media == JSON else answers.binary_winner(found)
+    return answers.json_winner(found) + b"\n" if media == JSON else answers.binary_winner(found)
 
 
 def usual_ask(query: bytes) -> Ask | None:
