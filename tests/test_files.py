@@ -87,6 +87,7 @@ def test_appended_parts_keep_their_own_versions(encoding):
         (gzip.compress(dump({8: gemm(1)}))[:-9], "gzip data is truncated"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "not an autotune file"),
         (b"name,time\nconv,5\n", "not an autotune file"),
+        (b"// made by hand\n{}", "starts with '// made by hand'"),
         (b'{"kernel": 1}', "not an autotune file"),
         ("version: 3".encode("utf-16"), "UTF-8"),
         (dump({8: gemm(1), 16: gemm(1, -5)}), r"results\[1\]: run_time is negative"),

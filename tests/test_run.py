@@ -186,7 +186,9 @@ def test_half_written_and_unreadable_files_cost_only_themselves(server, run):
 
 
 def test_picking_a_withdrawn_algorithm_is_said_loudly(server, run):
+    assert "WITHDRAWN" not in run(*XLA, "8=1").stderr
     server.client().push(dump({8: gemm(1, None, WRONG)}))
+    assert "WITHDRAWN ALGORITHM" in run(*XLA, "8=1", TUNEBANK_SOURCE="another host").stderr
     assert "WITHDRAWN ALGORITHM" in run(*XLA, "8=1").stderr
 
 

@@ -50,6 +50,12 @@ def parse(data: bytes, encoding: Encoding | None, format: Format | None) -> Pars
         if text.startswith(xla_denylist.EMPTY.strip()):
             return xla_denylist.FORMAT, []
         raise InvalidInput("it is empty but for comments: check that its producer finished writing")
+    if not first[1]:
+        line = text[first.start(2) :][:40].partition("\n")[0]
+        raise InvalidInput(
+            f"it is not an autotune file: it starts with {line!r}, which is no field; "
+            "if it is JSON, remove what stands before it, as JSON has no comments"
+        )
     candidates = [format] if format else _with_fields({first[1]})
     return _one_of(candidates, lambda f: _text_parts(text, f), given=format is not None)
 
@@ -115,7 +121,10 @@ def _one_of(
     if choices := plausible or (parsed if blame else []):
         names = " or ".join(format.name for format, _ in choices)
         raise InvalidInput(f"it could be {names}: say which with --format")
-    raise InvalidInput(f"it is truncated, or not an autotune file in binary or UTF-8; {_REMEDY}")
+    raise InvalidInput(
+        "it holds control characters, so it is not UTF-8 text, and as binary it is truncated or "
+        f"not an autotune file; {_REMEDY}"
+    )
 
 
 def _progress(error: InvalidInput) -> tuple[Any, ...]:

@@ -7,7 +7,6 @@ from tunebank.rules.targets import Target
 from tunebank.store.sql import Row
 
 LISTED_OPERATIONS = 10
-LISTED_WITHDRAWN = 100
 
 
 class Withdrawn(msgspec.Struct, array_like=True):
