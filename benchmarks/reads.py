@@ -136,14 +136,22 @@ def exports_of(rig, name, server, static):
 
 def run(rig):
     server, folders = rig.stores["SQLite"], (rig.folder / f"cache-{n}" for n in range(100))
-    command = ("run", "--workload", "train", "--", "true")
     imports = [sys.executable, "-c", "import httpx2, google.protobuf.message"]
-    limit = median_seconds(lambda: subprocess.run(imports, check=True), 11)
-    for what, folder in (("new host", lambda: next(folders)), ("file held", lambda: rig.folder)):
-        own = median_seconds(
-            lambda: server.cli(*command, TUNEBANK_TOKEN=server.token, TUNEBANK_CACHE_DIR=folder()),
-            11,
+
+    def whole_run(folder):
+        variables = {"TUNEBANK_TOKEN": server.token, "TUNEBANK_CACHE_DIR": folder}
+        return seconds(lambda: server.cli("run", "--workload", "train", "--", "true", **variables))
+
+    turns = [
+        (
+            seconds(lambda: subprocess.run(imports, check=True)),
+            whole_run(next(folders)),
+            whole_run(rig.folder),
         )
+        for _ in range(15)
+    ]
+    limit, *ours = map(statistics.median, zip(*turns, strict=True))
+    for what, own in zip(("new host", "file held"), ours, strict=True):
         row(
             f"`tunebank run -- true`, 10,000 winners, {what}",
             ms(own),

@@ -121,6 +121,7 @@ def tenfold(rig):
     server = rig.stores["SQLite"]
 
     def measure(operations):
+        rig.lookups(server, operations)  # brings the index into the page cache
         return {
             "Lookups": 1 / rig.lookups(server, operations).rate,
             "Single posts": 1 / rig.posts(server.url, server.headers, operations).rate,

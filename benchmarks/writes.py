@@ -30,7 +30,7 @@ def upload_seconds(server, body):
 def log_seconds(server):
     """100,000 measurements of 10,000 new operations."""
     return statistics.median(
-        upload_seconds(server, fleet.log(fresh(10_000)).SerializeToString()) for _ in range(3)
+        upload_seconds(server, fleet.log(fresh(10_000)).SerializeToString()) for _ in range(5)
     )
 
 

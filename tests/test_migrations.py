@@ -19,7 +19,12 @@ STORED = sorted((ROOT / "tests/stored").glob("*.db.gz"))
 
 def test_the_migrations_make_the_schema_that_the_code_uses(database):
     with closing(open_store(database)) as store, store.engine.connect() as connection:
-        assert compare_metadata(MigrationContext.configure(connection), schema.metadata) == []
+        dialect = connection.dialect.name
+        own = {"include_object": lambda item, *_: item.info.get("only", dialect) == dialect}
+        assert (
+            compare_metadata(MigrationContext.configure(connection, opts=own), schema.metadata)
+            == []
+        )
         assert revision_of(connection) == schema.REVISION == STORED[-1].name.partition(".")[0]
 
 

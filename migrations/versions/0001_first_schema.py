@@ -124,7 +124,11 @@ def upgrade() -> None:
         bars=BYTES,
         evidence=BYTES,
     )
-    op.create_index("cases_by_operation", "cases", ["operation", "config", "target"], unique=True)
+    case = ["operation", "config", "target"]
+    if op.get_bind().dialect.name == "sqlite":
+        op.create_index("cases_with_verdicts", "cases", [*case, "verdict"])
+    else:
+        op.create_index("cases_by_operation", "cases", case, unique=True)
     op.create_index("cases_by_target", "cases", ["target", "number"])
     partial_index("cases_with_bars", "cases", "number", "bars IS NOT NULL")
     table("usage", ["workload", "case_number"], [], workload=TEXT, case_number=NUMBER)

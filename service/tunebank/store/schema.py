@@ -89,7 +89,11 @@ trials = _table(
 # its measurements are retracted. `shaken`: one of its algorithms may have been withdrawn.
 cases = _table(
     "cases", "number",
-    sa.Index("cases_by_operation", "operation", "config", "target", unique=True),
+    # SQLite then answers a lookup from the index alone. PostgreSQL would only write more.
+    sa.Index("cases_by_operation", "operation", "config", "target", unique=True,
+             info={"only": "postgresql"}),
+    sa.Index("cases_with_verdicts", "operation", "config", "target", "verdict",
+             info={"only": "sqlite"}),
     sa.Index("cases_by_target", "target", "number"),
     _partial("cases_with_bars", "number", "bars IS NOT NULL"),
     optional="verdict pick bars",
