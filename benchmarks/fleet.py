@@ -11,7 +11,7 @@ CANDIDATES = 10
 
 
 def hlo(number):
-    """About 800 bytes, the mean of real entries."""
+    """About 700 bytes, which is usual for a real entry."""
     m, k, n = 8 + number % 1000 * 8, 8 + number // 1000 * 8, 1024
     a, b, c = f"[{m},{k}]{{1,0}}", f"[{k},{n}]{{1,0}}", f"[{m},{n}]{{1,0}}"
     steps = [f"f32{a} parameter(0)", f"bf16{a} convert(f32{a} tmp_0)", f"f32{b} parameter(1)"]
