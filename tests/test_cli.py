@@ -72,7 +72,7 @@ def test_every_command_does_its_job(server, tmp_path):
         (["pin", two, "--operation", hostile], "pin GEMM 2"),
         (["list", "quarantines"], "GEMM 3"),
         (["clear", hostile], "clear all"),
-        (["list", "operations", "8x8"], "bf16 8×8 · 8×8 dot"),
+        (["list", "operations", "8x8", "dot"], "bf16 8×8 · 8×8 dot"),
         (["list", "results"], WRONG),
         (["list", "algorithms"], "TYPICAL GAP"),
         (["list", "targets"], "h200"),

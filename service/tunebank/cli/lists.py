@@ -1,6 +1,6 @@
 """list, and the other commands that print one."""
 
-from argparse import Namespace
+from argparse import Action, Namespace
 from collections.abc import Callable
 from itertools import islice
 from typing import Any
@@ -13,6 +13,11 @@ from tunebank.errors import brief
 from tunebank.messages.autotuning_pb2 import AutotuneResult
 
 Columns = dict[str, Callable[[Any], object]]
+
+
+class _Joined(Action):
+    def __call__(self, _: object, arguments: Namespace, words: Any, __: object = None) -> None:
+        setattr(arguments, self.dest, " ".join(words or ()) or None)
 
 
 def _parts(item: Any) -> str:
@@ -159,7 +164,7 @@ def add_commands(commands: Commands) -> None:
     for name, (about, filters, columns) in _LISTS.items():
         command = listing(lists, name, name, about, columns).options(*filters)
         if name == "operations":
-            command.passed("q", nargs="?", metavar="WORDS", help="to search for")
+            command.passed("q", nargs="*", action=_Joined, metavar="WORD", help="to search for")
     (
         listing(
             commands,
