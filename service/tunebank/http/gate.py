@@ -55,6 +55,7 @@ class Gate:
         request_id = headers.get(b"x-request-id")
         if not (request_id and _GIVEN_ID.fullmatch(request_id)):
             request_id = b"%b-%x" % (self._prefix, next(self._numbers))
+        scope["service"], scope["access"] = self._service, self._access
         status, route = 0, ""
 
         async def stamped(message: Message) -> None:
@@ -90,7 +91,6 @@ class Gate:
                 )
                 await send({"type": "http.response.body", "body": body})
             else:
-                scope["service"], scope["access"] = self._service, self._access
                 logs.request_id.set(request_id.decode())
                 if path in _DIRECT and scope["method"] == "POST":
                     route = path
@@ -103,7 +103,6 @@ class Gate:
                 logs.request_id.set(request_id.decode())
                 _log.exception("request failed")
             if not status:
-                scope["service"], scope["access"] = self._service, self._access
                 await self._refusal(scope, error)(scope, receive, stamped)
         finally:
             self._under_way -= 1

@@ -72,6 +72,12 @@ class Service:
 
         return await asyncio.to_thread(run)
 
+    async def find(self, ask: Ask) -> Found:
+        found = await self.lookups.submit(ask)
+        if not isinstance(found, Found):
+            raise found
+        return found
+
     async def check_channels(self) -> None:
         """Gives a successor to each channel that needs one, so that what is shown is current."""
         for name in await self.read(channels.unchecked):

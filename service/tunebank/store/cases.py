@@ -9,7 +9,7 @@ import sqlalchemy as sa
 
 from tunebank.rules import rulings, winner
 from tunebank.rules.evidence import Evidence
-from tunebank.rules.model import Algorithm, Algorithms, Key, Measurement, Pick
+from tunebank.rules.model import Algorithm, Algorithms, Entry, Key, Measurement, Pick
 from tunebank.rules.rulings import Bars
 from tunebank.rules.winner import Verdict
 from tunebank.store import schema
@@ -76,6 +76,15 @@ class Case(msgspec.Struct, gc=False):
 
 def select(tx: Transaction, *conditions: Any) -> list[Case]:
     return [Case.of(row) for row in tx.rows(sa.select(schema.cases).where(*conditions))]
+
+
+def of_entries(
+    tx: Transaction, entries: Iterable[Entry], *conditions: Any
+) -> dict[tuple[str, str, int], Case]:
+    """The cases of the entries' operations, to be looked up by `Entry.case`."""
+    names = {entry.operation for entry in entries}
+    found = select(tx, among(_c.operation, names), *conditions) if names else []
+    return {(case.operation, case.config, case.target): case for case in found}
 
 
 def by_number(tx: Transaction, numbers: list[int]) -> list[Case]:

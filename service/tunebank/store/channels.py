@@ -7,14 +7,12 @@ from msgspec.structs import replace
 
 from tunebank.errors import Conflict, NotFound
 from tunebank.rules import winner
-from tunebank.rules.model import Entry
 from tunebank.store import cases, events, picks, schema, snapshots
-from tunebank.store.cases import Case
 from tunebank.store.database import Store, Transaction
 from tunebank.store.events import Act
 from tunebank.store.picks import Batches, Guard, Selection
 from tunebank.store.snapshots import Snapshot
-from tunebank.store.sql import Prepared, among, batches, now
+from tunebank.store.sql import Prepared, batches, now
 
 _m, _ch, _c = schema.moves.c, schema.channels.c, schema.cases.c
 _HEAD = Prepared(
@@ -136,18 +134,12 @@ def _move(
     return move
 
 
-def _cases(tx: Transaction, entries: list[Entry], only_shaken: bool) -> dict[object, Case]:
-    conditions = [among(_c.operation, {e.operation for e in entries}), *[_c.shaken] * only_shaken]
-    found = cases.select(tx, *conditions) if entries else []
-    return {(case.operation, case.config, case.target): case for case in found}
-
-
 def _steadied(tx: Transaction, previous: Batches, live: Batches) -> Batches:
     """The live winners, but with the previous pick where it trails by no more than noise."""
     guard = Guard(tx)
     for batch in batches((old, new) for old, new in picks.pairs(previous, live) if new):
         contested = [(o, n) for o, n in batch if o and o.pick.algorithm != n.pick.algorithm]
-        held = _cases(tx, [new for _, new in contested], only_shaken=False)
+        held = cases.of_entries(tx, (new for _, new in contested))
         kept = []
         for old, new in contested:
             case, key = held[new.case], old.pick.algorithm
@@ -162,7 +154,7 @@ def _revised(tx: Transaction, frozen: Batches) -> Batches:
     """The same entries, but with the live winner, or nothing, for each that may no longer win."""
     guard = Guard(tx)
     for batch in frozen:
-        shaken, revised = _cases(tx, batch, only_shaken=True), []
+        shaken, revised = cases.of_entries(tx, batch, _c.shaken), []
         for entry in batch:
             case, pick = shaken.get(entry.case), entry.pick
             if case is None or winner.may_win(case.evidence, case.bars, pick.algorithm):

@@ -12,10 +12,10 @@ from tunebank.rules import rulings, winner
 from tunebank.rules.evidence import Evidence, origin
 from tunebank.rules.model import Entry
 from tunebank.store import cases, channels, lists, picks, schema, snapshots
-from tunebank.store.cases import unpack_trial
+from tunebank.store.cases import Case, unpack_trial
 from tunebank.store.database import Store, Transaction
 from tunebank.store.picks import Batches, Selection
-from tunebank.store.sql import among, batches
+from tunebank.store.sql import batches
 
 _c, _t = schema.cases.c, schema.trials.c
 _SIDE = re.compile(r"live|channel:.+|snapshot:[0-9a-f]{6,64}|upload:[0-9]{1,18}")
@@ -64,11 +64,7 @@ def diff(
             wanted = [
                 (i, old, new) for i, (old, new) in enumerate(batch) if (old and new) or i in shown
             ]
-            names = {entry.operation for _, *both in wanted for entry in both if entry}
-            held = {
-                (case.operation, case.config, case.target): case.evidence
-                for case in cases.select(tx, among(_c.operation, names))
-            }
+            held = cases.of_entries(tx, (e for _, *both in wanted for e in both if e))
             for index, old, new in wanted:
                 change = Change(old, new, _time(old, old_times, held), _time(new, new_times, held))
                 if change.before_ns and change.after_ns:
@@ -92,14 +88,12 @@ def _differing(
             yield old, new
 
 
-def _time(
-    entry: Entry | None, own: _Times | None, held: dict[tuple[str, str, int], Evidence]
-) -> int:
+def _time(entry: Entry | None, own: _Times | None, held: dict[tuple[str, str, int], Case]) -> int:
     if entry is None:
         return 0
     if own is not None:
         return own[entry.case]
-    candidate = held[entry.case].candidates.get(entry.pick.algorithm)
+    candidate = held[entry.case].evidence.candidates.get(entry.pick.algorithm)
     return candidate.median_ns if candidate else 0
 
 

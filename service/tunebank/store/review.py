@@ -16,7 +16,7 @@ from tunebank.store.lookups import Query
 from tunebank.store.rulebook import RulingRow
 from tunebank.store.sql import among, now
 
-_r, _c = schema.rulings.c, schema.cases.c
+_r = schema.rulings.c
 
 
 class Outcome(NamedTuple):

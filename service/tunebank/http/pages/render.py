@@ -51,12 +51,16 @@ _templates.filters.update(
 )
 
 
+def _here(request: Request) -> str:
+    path, query = request.scope["path"], request.scope["query_string"].decode("latin-1")
+    return f"{path}?{query}" if query else str(path)
+
+
 def page(request: Request, template: str, status: int = 200, **values: Any) -> HTMLResponse:
     caller = request.scope.get("caller")
-    query = request.scope["query_string"].decode("latin-1")
     html = _templates.get_template(f"{template}.html").render(
         path=request.scope["path"],
-        here=request.scope["path"] + f"?{query}" * bool(query),
+        here=_here(request),
         asked=dict(request.query_params),
         token=caller and caller.token,
         admin=bool(caller and caller.level == ADMIN),
@@ -69,8 +73,7 @@ def page(request: Request, template: str, status: int = 200, **values: Any) -> H
 
 def refusal(request: Request, error: Exception) -> Response:
     if isinstance(error, Unauthorized):
-        query = request.scope["query_string"].decode("latin-1")
-        back = request.scope["path"] + f"?{query}" * bool(query)
-        return RedirectResponse(link("/sign-in", back=request.method == "GET" and back), 303)
+        back = _here(request) if request.method == "GET" else ""
+        return RedirectResponse(link("/sign-in", back=back), 303)
     status, detail = problems.describe(error)
     return page(request, "problem", status, title=HTTPStatus(status).phrase, detail=detail)

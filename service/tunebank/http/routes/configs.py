@@ -15,7 +15,7 @@ from tunebank.formats.configs.registry import KINDS, body_of, read_config
 from tunebank.formats.uploads import Submission
 from tunebank.http import params
 from tunebank.http.bodies import receive_body
-from tunebank.http.exchange import Exchange, This, encode
+from tunebank.http.exchange import This, encode
 from tunebank.http.openapi import gives, takes
 from tunebank.http.routes import writes
 from tunebank.messages import codec
@@ -26,7 +26,6 @@ from tunebank.messages.gpu_pb2 import GpuBackendConfig
 from tunebank.protocol import FILE, JSON, PROTOBUF, TEXT, TYPE_HEADER
 from tunebank.rules.model import Upload
 from tunebank.store import lookups
-from tunebank.store.lookups import Found
 
 router = APIRouter(prefix="/v1/configs", tags=["configs"])
 _MESSAGES = (
@@ -44,7 +43,7 @@ async def apply_config(x: This, p: Annotated[params.BestConfig, Query()]) -> Res
     with await receive_body(x.request, limits.CONFIG_BYTES) as body:
         given = body_of(body.read(), x.encoding, None, [])
     config = await asyncio.to_thread(gpu_backend.parse, given)
-    found = await _found(x, p, None)
+    found = await x.service.find((p.operation, p.query(None)))
     winner = AutotuneResult.FromString(found.algorithm.data)
     winner.scratch_bytes = found.verdict.scratch_bytes
     gpu_backend.apply(config, winner)
@@ -79,20 +78,13 @@ async def best_config(
 ) -> Response:
     """The winning message, bare. As `application/octet-stream`, the file for its producer."""
     media = x.accepts(JSON, PROTOBUF, TEXT, FILE)
-    found = await _found(x, p, kind)
+    found = await x.service.find((p.operation, p.query(kind)))
     message = message_of(found.algorithm)
     in_text = isinstance(message, flexflow.ERAS["text"])
     if kind == flexflow.KIND.name and media in (FILE, TEXT if in_text else PROTOBUF):
         original = await x.service.read(lambda tx: lookups.envelope(tx, found))
         return Response(original, headers={TYPE_HEADER: found.algorithm.type}, media_type=media)
     return _bare(kind, message, media)
-
-
-async def _found(x: Exchange, p: params.BestConfig, kind: str | None) -> Found:
-    found = await x.service.lookups.submit((p.operation, p.query(kind)))
-    if not isinstance(found, Found):
-        raise found
-    return found
 
 
 def _bare(kind: str, message: Message, media: str) -> Response:

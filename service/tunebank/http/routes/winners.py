@@ -27,7 +27,7 @@ from tunebank.protocol import JSON
 from tunebank.rules.targets import normal_parts
 from tunebank.store import lookups
 from tunebank.store.database import Store
-from tunebank.store.lookups import Ask, Found
+from tunebank.store.lookups import Ask
 
 router = APIRouter(prefix="/v1", tags=["look up"])
 _IN_A_THREAD_BYTES = 64 << 10
@@ -41,9 +41,7 @@ async def best(x: This, p: Annotated[params.Best, Query()]) -> Response:
 
 
 async def winner(service: Service, ask: Ask, media: str) -> bytes:
-    found = await service.lookups.submit(ask)
-    if not isinstance(found, Found):
-        raise found
+    found = await service.find(ask)
     return answers.json_winner(found) + b"\n" if media == JSON else answers.binary_winner(found)
 
 
