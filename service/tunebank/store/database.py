@@ -199,6 +199,8 @@ def _configure_postgresql(connection: Any, _: Any) -> None:
     connection.autocommit = True
     # Streams are read to their end, and no statement runs long enough to repay compiling it.
     connection.execute("SET cursor_tuple_fraction = 1; SET jit = off")
+    # A prepared statement keeps its plan. One made while a table was small would go on scanning it.
+    connection.execute("SET enable_seqscan = off")
     connection.execute(f"SET lock_timeout = '{LOCK_WAIT_SECONDS}s'")
 
 
