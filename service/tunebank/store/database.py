@@ -5,6 +5,7 @@ import secrets
 import sqlite3
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from time import monotonic
 from typing import Any
 
 import msgspec
@@ -13,6 +14,7 @@ import sqlalchemy as sa
 from tunebank.errors import InvalidInput, Unavailable
 from tunebank.store import schema
 from tunebank.store.catalog import Catalog
+from tunebank.store.checkpoints import LOG_BYTES, Checkpoints
 from tunebank.store.sql import Prepared, Session
 
 LOCK_WAIT_SECONDS = 120
@@ -84,6 +86,7 @@ class Store:
         self.engine = _engine(url)
         self.embedded = self.engine.dialect.name == "sqlite"
         self.catalog = Catalog()
+        self._checkpoints = Checkpoints(self.engine) if self.embedded else None
         self.memo: dict[str, Any] = {}
         """What other modules remember of this database between transactions."""
         driver = self.engine.dialect.loaded_dbapi
@@ -95,6 +98,8 @@ class Store:
         )
 
     def close(self) -> None:
+        if self._checkpoints:
+            self._checkpoints.wait()
         self.engine.dispose()
 
     def read(self) -> AbstractContextManager[Transaction]:
@@ -108,10 +113,12 @@ class Store:
     def write(self) -> Iterator[Transaction]:
         """Writers take turns on one lock, so none can deadlock, and each sees all before it."""
         with self._transaction(_BEGIN_WRITE[self.engine.dialect.name]) as tx:
-            before = msgspec.structs.astuple(tx.lock())
+            began, before = monotonic(), msgspec.structs.astuple(tx.lock())
             yield tx
             if (after := msgspec.structs.astuple(tx.state)) != before:
                 tx.insert(schema.state, [after], replace=State.__struct_fields__[1:])
+        if self._checkpoints:
+            self._checkpoints.after_commit(began)
 
     @contextmanager
     def _transaction(self, begin: str | None) -> Iterator[Transaction]:
@@ -207,5 +214,5 @@ def _configure_postgresql(connection: Any, _: Any) -> None:
 def _configure_sqlite(connection: sqlite3.Connection, _: Any) -> None:
     connection.execute("PRAGMA synchronous = FULL")
     connection.execute("PRAGMA cache_size = -32768")
-    connection.execute("PRAGMA wal_autocheckpoint = 4000")  # pages; fewer, larger checkpoints
-    connection.execute(f"PRAGMA journal_size_limit = {64 << 20}")
+    connection.execute("PRAGMA wal_autocheckpoint = 0")
+    connection.execute(f"PRAGMA journal_size_limit = {LOG_BYTES}")

@@ -119,7 +119,10 @@ class Session:
         name the columns to overwrite and to add to.
         """
         conflict, cursor, changed = (keep, replace, add), self._cursor(), 0
-        if self._sqlite:
+        if self._sqlite and (replace or add):
+            # One row a statement. With more, SQLite saves each page that it changes, for an undo.
+            changed = cursor.executemany(_insert_sql(table, "?", 1, *conflict), rows).rowcount
+        elif self._sqlite:
             # Many rows a statement: the driver gives up the GIL for each, and must win it back.
             for batch in batches(rows, _ROWS_PER_STATEMENT):
                 sql = _insert_sql(table, "?", len(batch), *conflict)
@@ -163,7 +166,9 @@ def _insert_sql(
         source = "VALUES " + ", ".join([f"({', '.join([mark] * len(table.c))})"] * rows)
     else:
         source = f"SELECT * FROM unnest({', '.join(f'%b::{_array_type(c)}' for c in table.c)})"
-    sql = f'INSERT INTO "{table.name}" ({names(table.c)}) {source}'
+    # An error ends the transaction anyway, so SQLite need not be ready to undo the statement.
+    verb = "INSERT OR FAIL" if mark == "?" else "INSERT"
+    sql = f'{verb} INTO "{table.name}" ({names(table.c)}) {source}'
     changes = [f'"{name}" = excluded."{name}"' for name in replace]
     changes += [f'"{name}" = "{table.name}"."{name}" + excluded."{name}"' for name in add]
     if keep or changes:
