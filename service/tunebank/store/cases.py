@@ -1,7 +1,7 @@
 """Cases: each operation on each target, with its evidence and its winner kept ready."""
 
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Container, Iterable
 from typing import Any
 
 import msgspec
@@ -27,7 +27,8 @@ _unpack_evidence = msgspec.msgpack.Decoder(Evidence).decode
 _c, _o = schema.cases.c, schema.operations.c
 _BY_NUMBER = Prepared(sa.select(schema.cases).where(among(_c.number, "numbers")))
 _MARKS = Prepared(sa.select(_o.id, _o.shape, _o.convolution).where(among(_o.id, "ids")))
-_CHANGING = ("kind", "shaken", "verdict", "pick", "bars", "evidence")
+_CHANGING = ("kind", "shaken", "pick", "bars", "evidence")
+_WITH_VERDICT = (*_CHANGING, "verdict")
 
 
 class Case(msgspec.Struct, gc=False):
@@ -103,7 +104,8 @@ def marks(tx: Transaction, operations: Iterable[str]) -> dict[str, tuple[str, st
 class Docket:
     """Cases that are being changed. Change their evidence, `judge` them, and `save` once."""
 
-    def __init__(self, tx: Transaction, cases: list[Case]) -> None:
+    def __init__(self, tx: Transaction, cases: list[Case], new: Container[int] = ()) -> None:
+        """`new` holds the numbers of those that are not stored yet."""
         self._tx = tx
         self._cases = cases
         self._rulebook = rulebook(tx)
@@ -113,6 +115,8 @@ class Docket:
         self.learn(key for case in cases for key in case.evidence.candidates)
         self._tally = Tally(self.algorithms)
         self._picks_changed = False
+        self._new = new
+        self._rejudged: set[int] = set()
         self._count(-1)
 
     def learn(self, algorithms: Iterable[int]) -> None:
@@ -127,10 +131,11 @@ class Docket:
         if self._marks:
             about = self._rulebook.about(case.operation, *self._marks[case.operation])
         bars = rulings.bars(evidence, self.algorithms, self._targets[case.target], about)
-        case.verdict = (
-            winner.choose(evidence, self.algorithms, bars) if evidence.candidates else None
-        )
-        before, key = case.winner, case.verdict.algorithm if case.verdict else None
+        verdict = winner.choose(evidence, self.algorithms, bars) if evidence.candidates else None
+        if verdict != case.verdict:
+            case.verdict = verdict
+            self._rejudged.add(case.number)
+        before, key = case.winner, verdict.algorithm if verdict else None
         pick = None if key is None else winner.pick(evidence, key)
         if bars != case.bars:
             case.bars, case.shaken = bars, True
@@ -143,7 +148,13 @@ class Docket:
     def save(self) -> None:
         self._count(+1)
         self._tally.save(self._tx)
-        self._tx.insert(schema.cases, [case.row() for case in self._cases], replace=_CHANGING)
+        # An index holds the verdict, and SQLite rewrites its entry even for an equal one.
+        rows: dict[tuple[str, ...], list[Row]] = {(): [], _CHANGING: [], _WITH_VERDICT: []}
+        for case in self._cases:
+            changing = _WITH_VERDICT if case.number in self._rejudged else _CHANGING
+            rows[() if case.number in self._new else changing].append(case.row())
+        for columns, some in rows.items():
+            self._tx.insert(schema.cases, some, replace=columns)
         if self._picks_changed:
             self._tx.state.picks_changed()
 

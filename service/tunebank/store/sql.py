@@ -118,6 +118,8 @@ class Session:
         A row whose key exists is an error, unless `keep` says to leave it, or `replace` and `add`
         name the columns to overwrite and to add to.
         """
+        if not rows:
+            return 0
         conflict, cursor, changed = (keep, replace, add), self._cursor(), 0
         if self._sqlite and (replace or add):
             # One row a statement. With more, SQLite saves each page that it changes, for an undo.
@@ -129,7 +131,7 @@ class Session:
                 changed += cursor.execute(sql, [*itertools.chain.from_iterable(batch)]).rowcount
         elif len(rows) == 1:
             changed = cursor.execute(_insert_sql(table, "%b", 1, *conflict), rows[0]).rowcount
-        elif rows:
+        else:
             columns = list(map(list, zip(*rows, strict=True)))
             changed = cursor.execute(_insert_sql(table, "%b", None, *conflict), columns).rowcount
         return changed

@@ -10,7 +10,7 @@ from msgspec.structs import astuple, replace
 from tunebank.errors import Conflict
 from tunebank.rules import evidence
 from tunebank.rules.evidence import Evidence, Origin
-from tunebank.rules.model import Operation, Trial, Upload
+from tunebank.rules.model import NAMED, Operation, Trial, Upload
 from tunebank.store import cases, catalog, receipts, rulebook, schema, withdrawals
 from tunebank.store.cases import Case, Docket
 from tunebank.store.database import Store, Transaction
@@ -18,6 +18,7 @@ from tunebank.store.receipts import Receipt, UploadRow
 from tunebank.store.sql import Prepared, Row, among, batches, now, pack
 
 _TRIALS_AT_ONCE = 5_000
+_DESCRIPTION = ("kind", "summary", "shape", "convolution", "origin", "text")
 _u, _o, _c = schema.uploads.c, schema.operations.c, schema.cases.c
 _EARLIER = Prepared(sa.select(schema.uploads).where(among(_u.identity, "identities")))
 _OPERATIONS = Prepared(sa.select(_o.id, _o.number, _o.kind, _o.origin).where(among(_o.id, "ids")))
@@ -100,10 +101,16 @@ def _store(tx: Transaction, arrivals: list[_Arrival]) -> None:
 
 def _store_trials(tx: Transaction, work: list[tuple[_Arrival, Trial]]) -> None:
     state = tx.state
-    kinds, existing, redescribed = _store_operations(tx, (trial.operation for _, trial in work))
+    named, described = _best_described(trial.operation for _, trial in work)
+    kinds, existing, redescribed = _store_operations(tx, described)
     targets = {target: target.id for target in {trial.target for _, trial in work}}
-    rows = tx.rows(_CASES, ids=existing, targets=list(targets.values())) if existing else []
+    ids = [*existing, *named]
+    rows = tx.rows(_CASES, ids=ids, targets=list(targets.values())) if ids else []
     stored = {row[1:4]: row for row in rows}
+    # A bare name adds nothing to an operation that has a case.
+    kinds |= {row[1]: row[4] for row in rows if row[1] in named}
+    kinds |= _store_operations(tx, {name: o for name, o in named.items() if name not in kinds})[0]
+    first_new = state.cases + 1
     opened: dict[tuple[str, str, int], Case] = {}
     placed = []
     for arrival, trial in work:
@@ -121,7 +128,7 @@ def _store_trials(tx: Transaction, work: list[tuple[_Arrival, Trial]]) -> None:
             opened[key] = case
         placed.append((arrival, trial, case))
 
-    docket = Docket(tx, list(opened.values()))
+    docket = Docket(tx, list(opened.values()), new=range(first_new, state.cases + 1))
     trials: list[Row] = []
     usage: set[Row] = set()
     for _, group in groupby(placed, lambda item: item[0].row.id):
@@ -145,26 +152,34 @@ def _store_trials(tx: Transaction, work: list[tuple[_Arrival, Trial]]) -> None:
         cases.redescribe(tx, {name: kinds[name] for name in redescribed})
 
 
-def _store_operations(
-    tx: Transaction, operations: Iterable[Operation]
-) -> tuple[dict[str, str], list[str], list[str]]:
-    """The kind of each, those that were there already, and those that are now better described."""
+def _best_described(
+    operations: Iterable[Operation],
+) -> tuple[dict[str, Operation], dict[str, Operation]]:
+    """Those that came with a name alone, and the others."""
     best: dict[str, Operation] = {}
     for operation in operations:
         if best.setdefault(operation.id, operation).origin < operation.origin:
             best[operation.id] = operation
-    stored = {row[0]: row[1:] for row in tx.rows(_OPERATIONS, ids=list(best))}
-    kinds, rows, redescribed = {}, [], []
-    for name, o in best.items():
+    return {name: best.pop(name) for name, o in [*best.items()] if o.origin == NAMED}, best
+
+
+def _store_operations(
+    tx: Transaction, operations: dict[str, Operation]
+) -> tuple[dict[str, str], list[str], list[str]]:
+    """The kind of each, those that were there already, and those that are now better described."""
+    rows = tx.rows(_OPERATIONS, ids=list(operations)) if operations else []
+    stored = {row[0]: row[1:] for row in rows}
+    state, kinds, new, better = tx.state, {}, [], []
+    for name, o in operations.items():
         number, kinds[name], origin = stored.get(name) or (0, o.kind, -1)
         if o.origin > origin:
-            if number:
-                redescribed.append(name)
-            else:
-                number = tx.state.operations = tx.state.operations + 1
             kinds[name] = o.kind
-            marks = (o.shape, o.convolution)
-            rows.append((number, name, o.kind, o.summary, *marks, o.origin, o.unpooled, o.text))
-    described = ("kind", "summary", "shape", "convolution", "origin", "text")
-    tx.insert(schema.operations, rows, replace=described if redescribed else ())
-    return kinds, list(stored), redescribed
+            rest = (name, o.kind, o.summary, o.shape, o.convolution, o.origin, o.unpooled, o.text)
+            if number:
+                better.append((number, *rest))
+            else:
+                state.operations += 1
+                new.append((state.operations, *rest))
+    tx.insert(schema.operations, new)
+    tx.insert(schema.operations, better, replace=_DESCRIPTION)
+    return kinds, list(stored), [row[1] for row in better]
