@@ -1,5 +1,7 @@
 """The small apps that Tunebank is measured beside, each on the same uvicorn."""
 
+import os
+
 import sqlalchemy as sa
 from fastapi import FastAPI
 from pydantic import BaseModel
@@ -34,15 +36,16 @@ class Result(BaseModel):
     runTime: str  # noqa: N815
 
 
-engine = sa.create_engine("sqlite:///orm.db", connect_args={"timeout": 60}, pool_size=40)
+engine = sa.create_engine(os.environ.get("DATABASE", "sqlite:///orm.db?timeout=60"), pool_size=40)
 plain = FastAPI()
 plain.mount("/files", StaticFiles(directory="."))
 
 
 @plain.get("/")
 def prepare():
-    with engine.connect() as connection:
-        connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+    if engine.name == "sqlite":
+        with engine.connect() as connection:
+            connection.exec_driver_sql("PRAGMA journal_mode = WAL")
     Base.metadata.create_all(engine)
 
 

@@ -73,6 +73,7 @@ class Rig:
     def __init__(self, folder, stack):
         self.folder, self.stack = folder, stack
         self.stores = {}
+        self.postgres = None
 
     def tunebank(self, name, database):
         """Seeded with 1,000,000 measurements over 100,000 operations."""
@@ -99,10 +100,12 @@ class Rig:
             wait_until(lambda: answers(f"http://127.0.0.1:{port}{path}"), 120)
         return f"http://127.0.0.1:{port}"
 
-    def uvicorn(self, app):
+    def uvicorn(self, app, **variables):
         options = ["--no-access-log", "--no-server-header", "--no-proxy-headers", "--port", "{}"]
         return self.peer(
-            [sys.executable, "-m", "uvicorn", f"limits:{app}", *options], PYTHONPATH=HERE
+            [sys.executable, "-m", "uvicorn", f"limits:{app}", *options],
+            PYTHONPATH=HERE,
+            **variables,
         )
 
     def wrk(self, url, path, keys, headers=None, body="", duration=5):

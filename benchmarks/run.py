@@ -37,7 +37,8 @@ def main():
     with tempfile.TemporaryDirectory(prefix="tunebank-bench-") as folder, ExitStack() as stack:
         rig = Rig(Path(folder), stack)
         if chosen != ["quality"]:
-            stack.callback((postgres := Postgres()).close)
+            rig.postgres = postgres = Postgres()
+            stack.callback(postgres.close)
             rig.tunebank("SQLite", f"sqlite:///{folder}/tunebank.db")
             rig.tunebank("PostgreSQL", postgres.new_database())
             postgres.execute("VACUUM ANALYZE", "test_0")  # as autovacuum would, within a minute

@@ -114,15 +114,21 @@ def parsing(rig):
 
 
 def posts(rig):
-    plain = rig.posts(rig.uvicorn("plain"), {})
-    for name, server in rig.stores.items():
-        own = rig.posts(server.url, server.headers)
+    on_postgres = rig.postgres.new_database().replace("postgresql:", "postgresql+psycopg:")
+    for name, variables in (("SQLite", {}), ("PostgreSQL", {"DATABASE": on_postgres})):
+        server, plain = rig.stores[name], rig.uvicorn("plain", **variables)
+        # In turns, so that both meet the same drifts of the machine.
+        turns = [
+            (rig.posts(server.url, server.headers).rate, rig.posts(plain, {}).rate)
+            for _ in range(5)
+        ]
+        own, other = map(statistics.median, zip(*turns, strict=True))
         row(
             f"Single posts, {name}",
-            f"{own.rate:,.0f}/s",
-            "FastAPI with an ORM insert, SQLite",
-            f"{plain.rate:,.0f}/s",
-            own.rate / plain.rate,
+            f"{own:,.0f}/s",
+            f"FastAPI with an ORM insert, {name}",
+            f"{other:,.0f}/s",
+            own / other,
             "≥ 3",
         )
 

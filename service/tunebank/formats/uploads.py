@@ -17,6 +17,7 @@ from tunebank.messages.codec import Encoding
 from tunebank.rules.model import RESULT, Upload
 
 GZIP_MAGIC = b"\x1f\x8b"
+_HASH_DIGITS = 32
 
 
 class Submission(msgspec.Struct, frozen=True, kw_only=True):
@@ -44,10 +45,11 @@ class Submission(msgspec.Struct, frozen=True, kw_only=True):
         for part in content:
             hashed.update(len(part).to_bytes(8))
             hashed.update(part)
+        content_hash = hashed.hexdigest()[:_HASH_DIGITS]
         if self.idempotency_key is None:
-            return hashed.hexdigest(), hashed.hexdigest()
+            return content_hash, content_hash
         keyed = sha256(msgspec.json.encode((self.source, self.idempotency_key)))
-        return keyed.hexdigest(), hashed.hexdigest()
+        return keyed.hexdigest()[:_HASH_DIGITS], content_hash
 
     def upload(self, format: str, content: str, reading: Reading, config: str = RESULT) -> Upload:
         return Upload(

@@ -1,6 +1,6 @@
-"""`Winner` and `LookupResponse`, joined from ready-made parts.
+"""`Winner`, `LookupResponse` and `Receipt`, joined from ready-made parts.
 
-Building them field by field would take most of a lookup's time. The parts themselves come from
+Building them field by field would take much of a request's time. The parts themselves come from
 `views`, and a test holds the two encodings to each other.
 """
 
@@ -22,6 +22,8 @@ from tunebank.rules.ids import show_id
 from tunebank.rules.model import Algorithm
 from tunebank.rules.targets import Target
 from tunebank.store.lookups import Found
+from tunebank.store.receipts import Receipt, unpack_receipt
+from tunebank.store.sql import pack
 
 _quote = msgspec.json.encode
 _BASES = {basis: delimited(6, basis.encode()) for basis in ("time", "votes", "pin")}
@@ -170,3 +172,25 @@ def lookup_response(answers: Sequence[tuple[str, Found | TunebankError]], binary
             )
         parts.append(delimited(1, part) if binary else part)
     return b"".join(parts) if binary else b'{"answers":[%b]}' % b",".join(parts)
+
+
+def receipt(of: Receipt, binary: bool) -> bytes:
+    """Those of small writes differ in little but the ids of their upload and operations."""
+    if not of.upload or not of.operation_ids or len(of.targets) > 1 or of.withdrawn:
+        return _whole_receipt(of, binary)
+    rest = _common_receipt(pack(msgspec.structs.replace(of, upload=0, operation_ids=[])), binary)
+    if binary:
+        return (
+            api.Receipt(upload=of.upload, operation_ids=of.operation_ids).SerializeToString() + rest
+        )
+    return b'{"upload":"%d","operationIds":%b,%b' % (of.upload, _quote(of.operation_ids), rest[1:])
+
+
+@lru_cache(maxsize=1024)
+def _common_receipt(packed: bytes, binary: bool) -> bytes:
+    return _whole_receipt(unpack_receipt(packed), binary)
+
+
+def _whole_receipt(of: Receipt, binary: bool) -> bytes:
+    view = views.receipt(of, binary)
+    return view.SerializeToString() if binary else _quote(codec.to_json(view)) + b"\n"

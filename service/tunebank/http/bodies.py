@@ -35,7 +35,7 @@ class Body(NamedTuple):
 
 
 async def receive_body(request: Request, limit: int, in_memory: int = IN_MEMORY_BYTES) -> Body:
-    _check(int(request.headers.get("content-length", 0)), limit)
+    _check(int(request.scope["headers_by_name"].get(b"content-length", 0)), limit)
     held, more = b"", True
     while more and len(held) <= in_memory:
         piece, more = await _next_piece(request)

@@ -82,12 +82,17 @@ class Exchange:
         self.service: Service = request.scope["service"]
         self.caller: Caller = request.scope["caller"]
 
+    def header(self, name: bytes) -> str | None:
+        """`name` is in lower case."""
+        value = self.request.scope["headers_by_name"].get(name)
+        return None if value is None else value.decode("latin-1")
+
     def accepts(self, *offers: str) -> str:
-        return negotiate(self.request.headers.get("accept", ""), offers or (JSON, PROTOBUF))
+        return negotiate(self.header(b"accept") or "", offers or (JSON, PROTOBUF))
 
     @property
     def address(self) -> str:
-        host = self.request.client.host if self.request.client else ""
+        host = (self.request.scope.get("client") or [""])[0]
         return brief(host, 64) if host and host.isprintable() else "unknown"
 
     def act(self, reason: str) -> Act:
@@ -107,13 +112,10 @@ class Exchange:
     @property
     def encoding(self) -> Encoding | None:
         """None if the content must tell."""
-        headers = self.request.headers
-        if (coding := headers.get("content-encoding", "identity").lower()) not in (
-            "identity",
-            "gzip",
-        ):
+        coding = (self.header(b"content-encoding") or "identity").lower()
+        if coding not in ("identity", "gzip"):
             raise UnsupportedMedia(f"Content-Encoding {brief(coding, 60)!r} is not read: use gzip")
-        media = headers.get("content-type", "").partition(";")[0].strip().lower()
+        media = (self.header(b"content-type") or "").partition(";")[0].strip().lower()
         if media not in _ENCODINGS:
             raise UnsupportedMedia(
                 f"Content-Type {brief(media, 60)!r} is not read: send the bare body as "

@@ -56,6 +56,7 @@ class Gate:
         if not (request_id and _GIVEN_ID.fullmatch(request_id)):
             request_id = b"%b-%x" % (self._prefix, next(self._numbers))
         scope["service"], scope["access"] = self._service, self._access
+        scope["headers_by_name"] = headers
         status, route = 0, ""
 
         async def stamped(message: Message) -> None:

@@ -22,6 +22,7 @@ _QUARANTINES = Counter(
     "tunebank_quarantines", "Wrong answers stored, each of which quarantines.", registry=_REGISTRY
 )
 HITS, MISSES = _LOOKUPS.labels("hit"), _LOOKUPS.labels("miss")
+_STORED, _DUPLICATES = _UPLOADS.labels("stored"), _UPLOADS.labels("duplicate")
 _METHODS = {"GET", "POST", "HEAD"}
 
 
@@ -35,10 +36,14 @@ def count_request(route: str, method: str, status: int, seconds: float) -> None:
 
 
 def count_upload(receipt: Receipt) -> None:
-    if not receipt.dry_run:
-        _UPLOADS.labels("duplicate" if receipt.duplicate else "stored").inc()
-    if not receipt.dry_run and not receipt.duplicate:
-        _MEASUREMENTS.inc(receipt.timed + receipt.votes + receipt.failures)
+    if receipt.dry_run:
+        return
+    if receipt.duplicate:
+        _DUPLICATES.inc()
+        return
+    _STORED.inc()
+    _MEASUREMENTS.inc(receipt.timed + receipt.votes + receipt.failures)
+    if receipt.wrong_answers:
         _QUARANTINES.inc(receipt.wrong_answers)
 
 

@@ -65,8 +65,13 @@ def describe(parts: Parts) -> str:
 
 def normal_parts(given: Mapping[str, str | None]) -> dict[str, str]:
     """Parts as a user spelled them, made comparable. A device string brings its DNN version."""
+    return _normal_parts(tuple(given.items())).copy()
+
+
+@lru_cache(maxsize=1024)
+def _normal_parts(given: tuple[tuple[str, str | None], ...]) -> dict[str, str]:
     parts = {}
-    for name, value in given.items():
+    for name, value in given:
         if value is None:
             continue
         if len(value) > limits.LABEL_CHARS or not value.isprintable():
@@ -76,7 +81,7 @@ def normal_parts(given: Mapping[str, str | None]) -> dict[str, str]:
             )
         value = value.strip()
         parts[name] = "" if value in (UNKNOWN, "") else _NORMAL.get(name, str)(value)
-    if cudnn := recognise(given.get("device") or "").cudnn_version:
+    if cudnn := recognise(dict(given).get("device") or "").cudnn_version:
         _agree(parts, "cudnn_version", _cudnn_version(cudnn), "the device string")
     return parts
 

@@ -58,7 +58,7 @@ def count(upload: Upload) -> Receipt:
     )
 
 
-_unpack_receipt = msgspec.msgpack.Decoder(Receipt).decode
+unpack_receipt = msgspec.msgpack.Decoder(Receipt).decode
 
 
 class UploadRow(msgspec.Struct):
@@ -78,4 +78,4 @@ class UploadRow(msgspec.Struct):
 
     @classmethod
     def of(cls, row: Row) -> "UploadRow":
-        return cls(*row[:-1], _unpack_receipt(row[-1]))  # type: ignore[call-arg]
+        return cls(*row[:-1], unpack_receipt(row[-1]))  # type: ignore[call-arg]

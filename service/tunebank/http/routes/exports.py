@@ -28,7 +28,7 @@ async def export(x: This, p: Annotated[params.Export, Query()]) -> Response:
         headers = _headers(sha256(text).hexdigest(), entries)
         return _unchanged(x, headers) or Response(text, headers=headers, media_type=TEXT)
 
-    as_text = p.encoding == "text" if p.encoding else x.request.headers.get("accept") == TEXT
+    as_text = p.encoding == "text" if p.encoding else x.header(b"accept") == TEXT
     exports.writers_of(p.format, as_text)  # refusals come before a job is recorded
     if selection.target:
         await service.quickly(files.refuse_blind_filter, p.format, selection.target)
@@ -51,7 +51,7 @@ def _headers(etag: str, entries: int) -> dict[str, str]:
 
 
 def _unchanged(x: Exchange, headers: dict[str, str]) -> Response | None:
-    held = x.request.headers.get("if-none-match", "")
+    held = x.header(b"if-none-match") or ""
     return Response(status_code=304, headers=headers) if headers["ETag"] in held else None
 
 

@@ -9,9 +9,9 @@ from tunebank import limits
 from tunebank.errors import InvalidInput, TooLarge
 from tunebank.formats import xla_logs
 from tunebank.formats.uploads import Submission, gunzip, read_upload
-from tunebank.http import metrics, params, views
+from tunebank.http import answers, metrics, params
 from tunebank.http.bodies import IN_MEMORY_BYTES, Body, receive_body
-from tunebank.http.exchange import Exchange, This, encode
+from tunebank.http.exchange import Exchange, This
 from tunebank.http.ingest import Reader, Write, ingest
 from tunebank.http.openapi import gives, takes
 from tunebank.messages import api_pb2 as api
@@ -60,7 +60,7 @@ def submission(
     encoding: Encoding | None,
     format: str | None,
 ) -> Submission:
-    idempotency_key = x.request.headers.get("idempotency-key")
+    idempotency_key = x.header(b"idempotency-key")
     if idempotency_key is not None and not 0 < len(idempotency_key) <= limits.LABEL_CHARS:
         raise InvalidInput(f"Idempotency-Key must have 1 to {limits.LABEL_CHARS} characters")
     return Submission(
@@ -95,7 +95,7 @@ async def receive(
     if not isinstance(receipt, Receipt):
         raise receipt
     metrics.count_upload(receipt)
-    return Response(encode(views.receipt(receipt, media != JSON), media), media_type=media)
+    return Response(answers.receipt(receipt, media != JSON), media_type=media)
 
 
 def _is_small(body: Body) -> bool:
