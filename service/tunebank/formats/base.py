@@ -29,7 +29,7 @@ class Format:
     recognises: Callable[[Any], bool]
     """Whether a message that parsed is really one: much that is foreign parses as binary."""
     read: Callable[[Any, Reading], None]
-    split_binary: Callable[[bytes], list[bytes]] = lambda data: [data]
+    split_binary: Callable[[bytes], list[bytes]] | None = None
     split_text: Callable[[str], list[str]] = lambda text: [text]
     """The documents in a file that its producer appends to."""
 

@@ -31,7 +31,7 @@ def parse(data: bytes, encoding: Encoding | None, format: Format | None) -> Pars
             format = _by_its_start(data)
         return _one_of(
             [format] if format else list(FORMATS.values()),
-            lambda f: [codec.from_binary(part, f.message) for part in f.split_binary(data)],
+            lambda f: _binary_parts(data, f),
             given=format is not None,
             blame=False,
         )
@@ -68,6 +68,18 @@ def _by_its_start(data: bytes) -> Format | None:
             format, (start, *_) = parse(data[:end], "binary", None)
             return registry.whole_file(format, start)
     return None
+
+
+def _binary_parts(data: bytes, format: Format) -> list[Message]:
+    whole = codec.from_binary(data, format.message)
+    if (
+        format.split_binary
+        and format.recognises(whole)
+        and (parts := format.split_binary(data))[1:]
+    ):
+        del whole
+        return [codec.from_binary(part, format.message) for part in parts]
+    return [whole]
 
 
 def _text_parts(text: str, format: Format) -> list[Message]:

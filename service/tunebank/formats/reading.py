@@ -93,9 +93,9 @@ class Reading:
     def once(self, message: Message, convert: Callable[[Any], AutotuneResult]) -> int:
         """The algorithm that another type of message stands for."""
         data = message.SerializeToString()
-        if data not in self._converted:
-            self._converted[data] = self.measurements([convert(message)], "")[0].algorithm
-        return self._converted[data]
+        if (found := self._converted.get(data)) is None:
+            found = self._converted[data] = self.measurements([convert(message)], "")[0].algorithm
+        return found
 
     def _examine(self, result: AutotuneResult, rest: bytes) -> tuple[int, int]:
         scratch_bytes = scratch(result.scratch_bytes)

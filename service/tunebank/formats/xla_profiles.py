@@ -13,7 +13,7 @@ from tunebank.errors import InvalidInput
 from tunebank.formats.base import Format
 from tunebank.formats.reading import Reading, at, nanoseconds, scratch
 from tunebank.formats.xla_cache import add_trial, as_result, place_of
-from tunebank.messages import codec, wire
+from tunebank.messages import wire
 from tunebank.messages.autotuner_pb2 import (
     AllRawConfigProfiles,
     AutotuneEntry,
@@ -55,8 +55,6 @@ def _split_text(text: str) -> list[str]:
 
 
 def _split_binary(data: bytes) -> list[bytes]:
-    if not _recognises(codec.from_binary(data, AllRawConfigProfiles)):
-        return [data]
     numbers = set(_SINGULAR.values())
     return _split(data, ((n, start) for n, _, start, _, _ in wire.records(data) if n in numbers))
 
@@ -95,18 +93,20 @@ def _measurements(
     timed: list[Measurement] = []
     try:
         for profile in profiles.config_profiles:
-            config = profile.config
+            config, needs = profile.config, profile.scratch_bytes
             timed.append(
                 Measurement(
                     reading.once(config, as_result),
                     nanoseconds(profile.run_time),
-                    scratch(profile.scratch_bytes),
+                    needs and scratch(needs),
                     envelopes.get(config.backend, 0),
                 )
             )
     except InvalidInput as error:
         raise at(f"config_profiles[{len(timed)}]", error) from error
-    return timed + reading.measurements(map(_failed, profiles.failed_configs), "failed_configs[{}]")
+    if failed := profiles.failed_configs:
+        timed += reading.measurements(map(_failed, failed), "failed_configs[{}]")
+    return timed
 
 
 def _failed(failed: FailedConfigs) -> AutotuneResult:

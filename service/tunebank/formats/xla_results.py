@@ -14,7 +14,7 @@ from tunebank.formats.reading import Reading, at
 from tunebank.messages import wire
 from tunebank.messages.autotuning_pb2 import AutotuneResult, AutotuneResults
 from tunebank.rules.ids import digest
-from tunebank.rules.model import Operation
+from tunebank.rules.model import Key, Operation
 from tunebank.rules.targets import Target, make_target, may_match
 
 NAME = "xla-results"
@@ -32,24 +32,25 @@ def read_entries(
 ) -> None:
     """Consumes the entries. A key is its entry without the HLO and the result."""
     operations: dict[str, Operation] = {}
-    targets: dict[bytes, Target] = {}
+    places: dict[bytes, tuple[Target, Key | None]] = {}
     for index, entry in enumerate(entries):
         try:
             hlo = entry.hlo
             if not hlo or not entry.device:
                 raise InvalidInput("the entry has no device or no hlo: remove it")
             measurements = reading.measurements([entry.result], "")
-            if hlo not in operations:
-                operations[hlo] = hlo_operation(f"hlo:{digest(hlo.encode())}", hlo)
+            name = f"hlo:{digest(hlo.encode())}"
+            if (operation := operations.get(name)) is None:
+                operation = operations[name] = hlo_operation(name, hlo)
             entry.ClearField("hlo")
             entry.ClearField("result")
             key = entry.SerializeToString()
-            if key not in targets:
-                targets[key] = _target(entry, file_version, reading)
+            if (place := places.get(key)) is None:
+                filed = (NAME, reading.fragment(key)) if file_version == FILE_VERSION else None
+                place = places[key] = _target(entry, file_version, reading), filed
         except InvalidInput as error:
             raise at(f"{field}[{index}]", error) from error
-        filed = (NAME, reading.fragment(key)) if file_version == FILE_VERSION else None
-        reading.add(operations[hlo], targets[key], measurements, filed)
+        reading.add(operation, place[0], measurements, place[1])
 
 
 def _target(entry: AutotuneResults.Entry, file_version: int, reading: Reading) -> Target:
