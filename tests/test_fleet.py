@@ -122,24 +122,6 @@ def test_retraction_undoes_all_that_an_upload_did(client, op, given):
         client.retract()
 
 
-def test_diffs(client, op):
-    gone = client.push(dump({16: gemm(1), 32: gemm(1)}))
-    client.create_snapshot("prod")
-    old = client.push(dump({32: gemm(1), 8: gemm(1, 100)}), source="old")
-    new = client.push(dump({8: gemm(3, 70), 64: gemm(1)}))
-    snapshot = next(client.snapshots()).id
-    client.retract(gone.upload)
-    found = client.diff(f"snapshot:{snapshot}")
-    assert (found.added, found.removed, found.changed, found.unchanged) == (1, 1, 1, 1)
-    assert found.time_change.ToNanoseconds() == -30_000
-    first = client.diff(f"snapshot:{snapshot}", limit=2)
-    rest = client.diff(f"snapshot:{snapshot}", cursor=first.next_cursor)
-    assert ([*first.changes, *rest.changes], rest.next_cursor) == (list(found.changes), "")
-    assert client.diff("channel:prod").removed == 0
-    uploads = client.diff(f"upload:{old.upload}", f"upload:{new.upload}")
-    assert (uploads.added, uploads.removed, uploads.time_change.nanos) == (1, 1, -30_000)
-
-
 def test_gc_drops_only_what_no_winner_needs(client, op):
     target = {"device": H100_DNN, "compiler_version": "45"}
     client.store_log(

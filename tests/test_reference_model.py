@@ -216,6 +216,11 @@ def test_the_store_agrees_with_the_model_through_a_random_history(client, tmp_pa
                 client, each, policy=choice[0], max_scratch_bytes=choice[1]
             ) == model.winner(*choice)
             assert hlo(size) not in given_out or given_out[hlo(size)] in model.eligible(), step
+        if step % 4 == 0:
+            # Against the live winners a diff follows stamps, and against their copy it compares all.
+            copy = f"snapshot:{client.create_snapshot(kind='fusion').snapshot.id}"
+            for side in ("channel:prod", *(f"snapshot:{key}" for key in list(frozen)[-2:])):
+                assert client.diff(side) == client.diff(side, copy), step
     assert all(pulled(client, tmp_path, snapshot=key) == file for key, file in frozen.items())
     wins = Counter(model.winner()[0] for model in models.values() if model.winner())
     assert {s.summary: s.wins for s in client.algorithms() if s.wins} == {

@@ -9,12 +9,15 @@ from google.protobuf import json_format
 from support import shared
 from support.payloads import H100_DNN, WRONG, dump, fusion_log, gemm, log
 from tunebank import AutotuneResult, AutotuningLog, Conflict, InvalidInput, NotFound
+from tunebank.http import answers, views
 from tunebank.messages import api_pb2 as api
 from tunebank.messages import codec, wire
 from tunebank.messages.gpu_pb2 import ConvInstructionLog
 from tunebank.messages.pool import POOL
 from tunebank.messages.tensorflow_pb2 import ConvolutionProto
 from tunebank.protocol import JSON, PROTOBUF
+from tunebank.rules.targets import Target
+from tunebank.store.receipts import Receipt
 
 
 class Wire:
@@ -341,3 +344,12 @@ def test_the_producers_own_classes_work(client, producer):
         best.target.compute_capability.SerializeToString()
     )
     assert getattr(capability, major) == 9
+
+
+@pytest.mark.parametrize("binary", [True, False])
+@pytest.mark.parametrize("upload", [0, 7])
+def test_a_joined_receipt_is_the_whole_one(upload, binary):
+    of = Receipt("xla-log", upload, timed=2, operation_ids=['a"é', "b"], notes=["n"])
+    of.targets = [Target("h100_sxm", "9.0")]
+    joined = codec.decode(answers.receipt(of, binary), "binary" if binary else "json", api.Receipt)
+    assert joined == views.receipt(of, binary)

@@ -37,6 +37,7 @@ def upgrade() -> None:
         operations=NUMBER,
         cases=NUMBER,
         withdrawals=NUMBER,
+        revision=NUMBER,
         picks_version=TEXT,
         rulings_version=TEXT,
     )
@@ -119,6 +120,7 @@ def upgrade() -> None:
         kind=TEXT,
         unpooled=FLAG,
         shaken=FLAG,
+        revision=NUMBER,
         verdict=BYTES,
         pick=BYTES,
         bars=BYTES,
@@ -130,6 +132,7 @@ def upgrade() -> None:
     else:
         op.create_index("cases_by_operation", "cases", case, unique=True)
     op.create_index("cases_by_target", "cases", ["target", "number"])
+    op.create_index("cases_by_revision", "cases", ["revision"])
     partial_index("cases_with_bars", "cases", "number", "bars IS NOT NULL")
     table("usage", ["workload", "case_number"], [], workload=TEXT, case_number=NUMBER)
     table(
@@ -168,7 +171,16 @@ def upgrade() -> None:
     partial_index("rulings_by_upload", "rulings", "upload", "upload IS NOT NULL")
     table("chunks", ["id"], [], id=TEXT, data=BYTES)
     table(
-        "snapshots", ["id"], [], id=TEXT, time=NUMBER, entries=NUMBER, temporary=FLAG, chunks=BYTES
+        "snapshots",
+        ["id"],
+        [],
+        id=TEXT,
+        time=NUMBER,
+        entries=NUMBER,
+        temporary=FLAG,
+        basis=BYTES,
+        chunks=BYTES,
+        starts=BYTES,
     )
     op.create_index("snapshots_by_time", "snapshots", ["time"])
     table(
@@ -223,4 +235,4 @@ def upgrade() -> None:
     )
     table("traffic", ["day"], [], day=NUMBER, hits=NUMBER, misses=NUMBER)
     table("tokens", ["hash"], [], hash=TEXT, name=TEXT, scope=TEXT, time=NUMBER, revoked=FLAG)
-    op.execute("INSERT INTO state VALUES (1, 0, 0, 0, 0, 0, '', '')")
+    op.execute("INSERT INTO state VALUES (1, 0, 0, 0, 0, 0, 0, '', '')")

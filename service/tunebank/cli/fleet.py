@@ -34,7 +34,7 @@ def add_commands(commands: Commands) -> None:
         .passed("before", help=_SIDE)
         .passed("after", nargs="?", default="live", help="default: live")
         .passed("--limit", type=int, help="changes to show, at most 1000; default: 100")
-        .options("kind", *FILTER)
+        .options("workload", "kind", *FILTER)
     )
     (
         _calling(

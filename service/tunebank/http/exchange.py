@@ -103,6 +103,10 @@ class Exchange:
             return Act(self.caller.token + f" ({user})" * bool(user), reason)
         return Act(user or self.address, reason)
 
+    def reply(self, message: Message) -> Response:
+        media = self.accepts()
+        return Response(encode(message, media), media_type=media)
+
     async def answer(self, view: Callable[[Views], Message]) -> Response:
         """With what `view` reads from the store."""
         media = self.accepts()

@@ -12,8 +12,9 @@ from tunebank.formats.xla_denylist import Era
 from tunebank.rules.ids import parse_id
 from tunebank.rules.model import RESULT
 from tunebank.rules.rulings import Kind
-from tunebank.rules.targets import LABELS, normal_parts
+from tunebank.rules.targets import LABELS, UNKNOWN, normal_parts
 from tunebank.rules.winner import Policy
+from tunebank.store.diffs import Question
 from tunebank.store.lookups import Query
 from tunebank.store.picks import Selection
 
@@ -197,6 +198,12 @@ class Selecting(TargetFilter):
         return Selection(self.parts(), self.workload, self.kind)
 
 
+def spelled(selection: Selection) -> dict[str, str | None]:
+    """The parameters of `Selecting` that ask for it."""
+    parts = {"target" if n == "id" else n: v or UNKNOWN for n, v in selection.target.items()}
+    return {**parts, "workload": selection.workload, "kind": selection.kind}
+
+
 class Export(Selecting):
     format: Literal["xla", "xla-results", "xla-cache", "xla-denylist"] = "xla"
     encoding: Literal["binary", "text"] | None = _about("Binary, unless `Accept` is text/plain.")
@@ -220,10 +227,12 @@ class Export(Selecting):
         return self
 
 
-class Diff(TargetPage):
+class Diff(Selecting, Page):
     before: Label = Field(description="`live`, `channel:NAME`, `snapshot:ID` or `upload:ID`.")
     after: Label = "live"
-    kind: Name | None = None
+
+    def question(self) -> Question:
+        return Question(self.before, self.after, self.selection(), self.place[0], self.limit)
 
 
 class Change(Params):

@@ -244,13 +244,13 @@ def jobs(v: Views, p: params.Jobs) -> api.JobList:
     return api.JobList(jobs=found, next_cursor=cursor)
 
 
-def diff(v: Views, found: Diff, skipped: int) -> api.Diff:
+def diff(v: Views, found: Diff, p: params.Diff) -> api.Diff:
     def side(entry: Entry | None, time_ns: int) -> api.Contender | None:
         return views.contender(v.algorithm(entry.pick.algorithm), time_ns) if entry else None
 
     subjects = [entry for c in found.changes if (entry := c.after or c.before)]
     summaries = stored_operations.summaries(v.tx, (entry.operation for entry in subjects))
-    counts, end = found.counts, skipped + len(found.changes)
+    counts, end = found.counts, p.place[0] + len(found.changes)
     return api.Diff(
         added=counts["added"],
         removed=counts["removed"],

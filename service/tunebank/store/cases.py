@@ -28,7 +28,7 @@ _c, _o = schema.cases.c, schema.operations.c
 _BY_NUMBER = Prepared(sa.select(schema.cases).where(among(_c.number, "numbers")))
 _MARKS = Prepared(sa.select(_o.id, _o.shape, _o.convolution).where(among(_o.id, "ids")))
 _CHANGING = ("kind", "shaken", "pick", "bars", "evidence")
-_WITH_VERDICT = (*_CHANGING, "verdict")
+_WITH_VERDICT = (*_CHANGING, "verdict", "revision")
 
 
 class Case(msgspec.Struct, gc=False):
@@ -38,11 +38,12 @@ class Case(msgspec.Struct, gc=False):
     target: int
     kind: str
     unpooled: bool
-    shaken: bool
-    verdict: Verdict | None
-    pick: Pick | None
-    bars: Bars | None
-    evidence: Evidence
+    shaken: bool = False
+    revision: int = 0
+    verdict: Verdict | None = None
+    pick: Pick | None = None
+    bars: Bars | None = None
+    evidence: Evidence = msgspec.field(default_factory=Evidence)
 
     @classmethod
     def of(cls, row: Row) -> "Case":
@@ -64,6 +65,7 @@ class Case(msgspec.Struct, gc=False):
             self.kind,
             self.unpooled,
             self.shaken,
+            self.revision,
             self.verdict and pack(self.verdict),
             self.pick and pack(self.pick),
             self.bars and pack(self.bars),
@@ -143,12 +145,14 @@ class Docket:
         if pick != case.pick:
             case.pick = pick
             self._picks_changed = True
+        if key != before:
+            case.revision = state.revision + 1
         return key != before
 
     def save(self) -> None:
         self._count(+1)
         self._tally.save(self._tx)
-        # An index holds the verdict, and SQLite rewrites its entry even for an equal one.
+        # Indexes hold the verdict and revision, and SQLite rewrites an entry even if it is equal.
         rows: dict[tuple[str, ...], list[Row]] = {(): [], _CHANGING: [], _WITH_VERDICT: []}
         for case in self._cases:
             changing = _WITH_VERDICT if case.number in self._rejudged else _CHANGING
@@ -156,6 +160,7 @@ class Docket:
         for columns, some in rows.items():
             self._tx.insert(schema.cases, some, replace=columns)
         if self._picks_changed:
+            self._tx.state.revision += 1
             self._tx.state.picks_changed()
 
     def _count(self, sign: int) -> None:

@@ -7,8 +7,9 @@ from msgspec.structs import replace
 
 from tunebank.errors import Conflict, NotFound
 from tunebank.rules import winner
-from tunebank.store import cases, events, picks, schema, snapshots
+from tunebank.store import cases, drift, events, picks, schema, snapshots
 from tunebank.store.database import Store, Transaction
+from tunebank.store.drift import Basis
 from tunebank.store.events import Act
 from tunebank.store.picks import Batches, Guard, Selection
 from tunebank.store.snapshots import Snapshot
@@ -39,13 +40,16 @@ def create(
     store: Store, act: Act, channel: str | None, selection: Selection
 ) -> tuple[Move, Snapshot]:
     """Freezes the winners and, given a channel, moves it."""
+    steadied: list[int] = []
     with store.read() as tx:
         entries = picks.live(tx, selection)
         if channel and (head := _head(tx, channel)):
-            entries = _steadied(tx, snapshots.entries(tx, head[0].snapshot), entries)
+            entries = _steadied(tx, snapshots.entries(tx, head[0].snapshot), entries, steadied)
         frozen, checked = snapshots.freeze(entries), tx.state.withdrawals
+        basis = Basis(selection, tx.state.revision)
     with store.write() as tx:
-        snapshots.save(tx, frozen, temporary=False)
+        snapshots.save(tx, frozen, basis)
+        drift.stamp(tx, steadied)
         if channel is None:
             events.record(tx, act, "snapshot", frozen.id)
             move = Move(0, "", frozen.id, "create", None, act.who, now(), act.reason)
@@ -95,7 +99,7 @@ def safe_snapshot(store: Store, channel: str) -> str:
             if frozen.id == head.snapshot:
                 tx.insert(schema.channels, [(channel, head.id, checked)], replace=("checked",))
             else:
-                snapshots.save(tx, frozen, temporary=False)
+                snapshots.save(tx, frozen, snapshots.basis(tx, head.snapshot))
                 _move(tx, _SERVICE, channel, frozen.id, "successor", head.parent, checked)
             return frozen.id
 
@@ -134,8 +138,11 @@ def _move(
     return move
 
 
-def _steadied(tx: Transaction, previous: Batches, live: Batches) -> Batches:
-    """The live winners, but with the previous pick where it trails by no more than noise."""
+def _steadied(tx: Transaction, previous: Batches, live: Batches, noted: list[int]) -> Batches:
+    """The live winners, but with the previous pick where it trails by no more than noise.
+
+    The numbers of those cases are added to `noted`.
+    """
     guard = Guard(tx)
     for batch in batches((old, new) for old, new in picks.pairs(previous, live) if new):
         contested = [(o, n) for o, n in batch if o and o.pick.algorithm != n.pick.algorithm]
@@ -146,6 +153,7 @@ def _steadied(tx: Transaction, previous: Batches, live: Batches) -> Batches:
             if case.verdict and winner.holds_its_place(case.evidence, case.bars, case.verdict, key):
                 new.pick, new.barred_on = winner.pick(case.evidence, key), []
                 kept.append(new)
+                noted.append(case.number)
         guard.mark(kept)
         yield [new for _, new in batch]
 

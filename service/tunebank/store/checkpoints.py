@@ -26,13 +26,15 @@ class Checkpoints:
     def after_commit(self, began: float) -> None:
         """`began` is when the transaction did, on the monotonic clock."""
         if not self._is_due() or not self._copying.acquire(blocking=False):
-            return
+            return None
         if began < self._copied_at:
             # The log starts over only if it is all copied when a transaction begins. Writers who
             # leave no gap for that must copy the last of it themselves.
-            self._copy(rounds=1)
-        else:
+            return self._copy(rounds=1)
+        try:
             threading.Thread(target=self._copy, args=(2,), name="checkpoint").start()
+        except RuntimeError:  # no memory for a thread
+            self._copy(rounds=1)
 
     def wait(self) -> None:
         with self._copying:

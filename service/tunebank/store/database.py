@@ -40,6 +40,7 @@ class State(msgspec.Struct):
     cases: int
     withdrawals: int
     """Counts the changes that may have made a frozen pick unsafe."""
+    revision: int
     picks_version: str
     rulings_version: str
 

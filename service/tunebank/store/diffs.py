@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 import sqlalchemy as sa
@@ -11,7 +11,7 @@ from tunebank.errors import InvalidInput, brief
 from tunebank.rules import rulings, winner
 from tunebank.rules.evidence import Evidence, origin
 from tunebank.rules.model import Entry
-from tunebank.store import cases, channels, lists, picks, schema, snapshots
+from tunebank.store import cases, channels, drift, lists, picks, schema, snapshots
 from tunebank.store.cases import Case, unpack_trial
 from tunebank.store.database import Store, Transaction
 from tunebank.store.picks import Batches, Selection
@@ -20,6 +20,17 @@ from tunebank.store.sql import batches
 _c, _t = schema.cases.c, schema.trials.c
 _SIDE = re.compile(r"live|channel:.+|snapshot:[0-9a-f]{6,64}|upload:[0-9]{1,18}")
 _Times = dict[tuple[str, str, int], int]
+
+
+class Question(NamedTuple):
+    """A side is `live`, `channel:NAME`, `snapshot:ID` or `upload:ID`."""
+
+    before: str
+    after: str
+    selection: Selection
+    """Its workload narrows only the live side."""
+    skip: int
+    limit: int
 
 
 class Change(NamedTuple):
@@ -37,26 +48,28 @@ class Diff(NamedTuple):
     """One page of them."""
 
 
-def diff(
-    store: Store, before: str, after: str, selection: Selection, skip: int, limit: int
-) -> Diff:
-    """A side is `live`, `channel:NAME`, `snapshot:ID` or `upload:ID`.
+class _Scope(NamedTuple):
+    """What must be read, where the rest is known to be the same on both sides."""
 
-    Times are the present medians, or for an upload its own.
-    """
+    total: int = 0
+    """The entries of the first snapshot among the sides, if some are passed over."""
+    without_chunks: Container[str] = ()
+    operations: set[str] | None = None
+
+
+def diff(store: Store, question: Question) -> Diff:
+    """Times are the present medians, or for an upload its own."""
+    before, after, selection, skip, limit = question
+    if selection.workload is not None and "live" not in (before, after):
+        raise InvalidInput("workload narrows the live winners, and neither side is live")
     sides = [_pinned(store, side) for side in (before, after)]
     counts: Counter[str] = Counter()
     time_change_ns = 0
     changes: list[Change] = []
     with store.read() as tx:
-        frozen = [
-            snapshots.get(tx, s.partition(":")[2]) for s in sides if s.startswith("snapshot:")
-        ]
-        shared: set[str] = set()
-        if len(frozen) == 2 and selection == Selection():
-            shared = set.intersection(*(set(snapshots.chunk_ids(tx, s.id)) for s in frozen))
+        scope = _scope(tx, sides, selection)
         (old_entries, old_times), (new_entries, new_times) = (
-            _side(tx, side, selection, shared) for side in sides
+            _side(tx, side, selection, scope) for side in sides
         )
         for batch in batches(_differing(old_entries, new_entries, counts)):
             room = max(0, limit - len(changes))
@@ -72,9 +85,23 @@ def diff(
                     time_change_ns += change.after_ns - change.before_ns
                 if index in shown:
                     changes.append(change)
-    if shared:
-        counts["unchanged"] = frozen[0].entries - counts["removed"] - counts["changed"]
+    if scope.total:
+        own = counts["removed" if sides[0] != "live" else "added"]
+        counts["unchanged"] = scope.total - own - counts["changed"]
     return Diff(counts, time_change_ns, changes)
+
+
+def _scope(tx: Transaction, sides: list[str], selection: Selection) -> _Scope:
+    names = [side.partition(":")[2] for side in sides if side.startswith("snapshot:")]
+    frozen = [snapshots.get(tx, name) for name in names]
+    if len(frozen) == 2 and selection == Selection():
+        first, second = (set(snapshots.chunk_ids(tx, snapshot.id)) for snapshot in frozen)
+        return _Scope(frozen[0].entries, without_chunks=first & second)
+    if frozen and "live" in sides:
+        operations = drift.operations(tx, snapshots.basis(tx, frozen[0].id), selection)
+        if operations is not None:
+            return _Scope(frozen[0].entries, operations=operations)
+    return _Scope()
 
 
 def _differing(
@@ -107,13 +134,17 @@ def _pinned(store: Store, side: str) -> str:
 
 
 def _side(
-    tx: Transaction, side: str, selection: Selection, without_chunks: set[str]
+    tx: Transaction, side: str, selection: Selection, scope: _Scope
 ) -> tuple[Batches, _Times | None]:
     kind, _, name = side.partition(":")
     if kind == "live":
-        return picks.live(tx, selection), None
+        return picks.live(tx, selection, scope.operations), None
     if kind == "snapshot":
-        frozen = snapshots.entries(tx, snapshots.get(tx, name).id, without_chunks)
+        key = snapshots.get(tx, name).id
+        if scope.operations is None:
+            frozen = snapshots.entries(tx, key, scope.without_chunks)
+        else:
+            frozen = snapshots.entries_of(tx, key, scope.operations)
         return picks.narrowed(tx, frozen, selection), None
     entries, times = _upload_winners(tx, int(name))
     return picks.narrowed(tx, iter([entries]), selection), times

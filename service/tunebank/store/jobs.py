@@ -70,7 +70,7 @@ def settle(store: Store, request: Request) -> Source:
             tx.change(renewal.values(expires=now() + LIFETIME))
             return first
         if frozen:
-            snapshots.save(tx, frozen, temporary=True)
+            snapshots.save(tx, frozen, made_from=None)
         snapshots.get(tx, source.snapshot or "")  # gc may have come between
         chosen = (source.snapshot, request.channel or "", pack(source.selection))
         row = (request.job, *chosen, now(), now() + LIFETIME)

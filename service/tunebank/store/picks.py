@@ -32,10 +32,14 @@ class Selection(msgspec.Struct, frozen=True, omit_defaults=True):
     kind: str | None = None
 
 
-def live(tx: Transaction, selection: Selection) -> Batches:
+def live(tx: Transaction, selection: Selection, operations: set[str] | None = None) -> Batches:
     conditions: list[Any] = [_HAS_WINNER]
+    target: Any = _c.target
+    if operations is not None:
+        conditions.append(among(_c.operation, operations))
+        target += 0  # keeps the planners from the index on targets
     if selection.target:
-        conditions.append(among(_c.target, tx.catalog.matching(tx, selection.target)))
+        conditions.append(among(target, tx.catalog.matching(tx, selection.target)))
     if selection.kind:
         conditions.append(_c.kind == selection.kind)
     if selection.workload is not None:

@@ -40,7 +40,7 @@ def _partial(name: str, column: str, where: str) -> sa.Index:
 state = _table(
     "state", "id",
     id=_NUMBER, uploads=_NUMBER, trials=_NUMBER, operations=_NUMBER, cases=_NUMBER,
-    withdrawals=_NUMBER, picks_version=_TEXT, rulings_version=_TEXT,
+    withdrawals=_NUMBER, revision=_NUMBER, picks_version=_TEXT, rulings_version=_TEXT,
 )  # fmt: skip
 
 # Targets, algorithms and fragments are keyed by a hash of their content and never change.
@@ -87,6 +87,7 @@ trials = _table(
 
 # One operation, config kind and target, with its winner kept ready. The verdict is null when all
 # its measurements are retracted. `shaken`: one of its algorithms may have been withdrawn.
+# For `revision`, see drift.py.
 cases = _table(
     "cases", "number",
     # SQLite then answers a lookup from the index alone. PostgreSQL would only write more.
@@ -95,10 +96,11 @@ cases = _table(
     sa.Index("cases_with_verdicts", "operation", "config", "target", "verdict",
              info={"only": "sqlite"}),
     sa.Index("cases_by_target", "target", "number"),
+    sa.Index("cases_by_revision", "revision"),
     _partial("cases_with_bars", "number", "bars IS NOT NULL"),
     optional="verdict pick bars",
     number=_NUMBER, operation=_TEXT, config=_TEXT, target=_NUMBER, kind=_TEXT, unpooled=_FLAG,
-    shaken=_FLAG,
+    shaken=_FLAG, revision=_NUMBER,
     verdict=_BYTES, pick=_BYTES, bars=_BYTES, evidence=_BYTES,  # all packed
 )  # fmt: skip
 
@@ -128,7 +130,8 @@ snapshots = _table(
     "snapshots", "id",
     sa.Index("snapshots_by_time", "time"),
     id=_TEXT, time=_NUMBER, entries=_NUMBER, temporary=_FLAG,
-    chunks=_BYTES,  # packed list of chunk ids
+    basis=_BYTES,  # packed Basis
+    chunks=_BYTES, starts=_BYTES,  # packed lists of each chunk's id and first operation
 )  # fmt: skip
 
 # `parent` is the move that a rollback returns to. `checked` is the count of withdrawals up to

@@ -1,6 +1,7 @@
 """Immutable sets of winners, named by their content."""
 
 import zlib
+from bisect import bisect_right
 from collections.abc import Container, Iterable
 from hashlib import sha256
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from tunebank.rules.ids import digest
 from tunebank.rules.model import Entry
 from tunebank.store import schema
 from tunebank.store.database import Transaction
+from tunebank.store.drift import Basis
 from tunebank.store.picks import Batches
 from tunebank.store.sql import Prepared, among, batches, now, pack
 
@@ -21,7 +23,8 @@ _CHUNKS_AT_ONCE = 16
 _s = schema.snapshots.c
 _CHUNKS = Prepared(sa.select(schema.chunks).where(among(schema.chunks.c.id, "ids")))
 _unpack_entries = msgspec.msgpack.Decoder(list[Entry]).decode
-unpack_chunk_ids = msgspec.msgpack.Decoder(list[str]).decode
+_unpack_basis = msgspec.msgpack.Decoder(Basis).decode
+unpack_chunk_ids = _unpack_names = msgspec.msgpack.Decoder(list[str]).decode
 
 
 class Snapshot(NamedTuple):
@@ -40,11 +43,13 @@ class Frozen(NamedTuple):
     id: str
     entries: int
     chunks: dict[str, bytes]
+    starts: list[str]
 
 
 def freeze(source: Iterable[list[Entry]]) -> Frozen:
     """Chunks end where an operation's name says so. A change thus alters its own chunk alone."""
     chunks: dict[str, bytes] = {}
+    starts: list[str] = []
     held: list[Entry] = []
     count = 0
 
@@ -52,6 +57,7 @@ def freeze(source: Iterable[list[Entry]]) -> Frozen:
         if held:
             data = pack(held)
             chunks[digest(data)] = zlib.compress(data, 1)
+            starts.append(held[0].operation)
             held.clear()
 
     for batch in source:
@@ -66,14 +72,17 @@ def freeze(source: Iterable[list[Entry]]) -> Frozen:
                 close()
             held.append(entry)
     close()
-    return Frozen(sha256("".join(chunks).encode()).hexdigest(), count, chunks)
+    return Frozen(sha256("".join(chunks).encode()).hexdigest(), count, chunks, starts)
 
 
-def save(tx: Transaction, frozen: Frozen, temporary: bool) -> None:
+def save(tx: Transaction, frozen: Frozen, made_from: Basis | None) -> None:
+    """Without a basis it is a job's, and temporary."""
     for batch in batches(frozen.chunks.items(), 500):
         tx.insert(schema.chunks, batch, keep=True)
-    row = (frozen.id, now(), frozen.entries, temporary, pack(list(frozen.chunks)))
-    tx.insert(schema.snapshots, [row], keep=True, replace=() if temporary else ("temporary",))
+    packed = map(pack, (made_from or Basis(), list(frozen.chunks), frozen.starts))
+    row = (frozen.id, now(), frozen.entries, made_from is None, *packed)
+    lasting = () if made_from is None else ("temporary", "basis")
+    tx.insert(schema.snapshots, [row], keep=True, replace=lasting)
 
 
 def get(tx: Transaction, name: str) -> Snapshot:
@@ -86,8 +95,23 @@ def get(tx: Transaction, name: str) -> Snapshot:
     return Snapshot(*rows[0])
 
 
+def basis(tx: Transaction, snapshot: str) -> Basis:
+    return _unpack_basis(_field(tx, snapshot, _s.basis))
+
+
 def entries(tx: Transaction, snapshot: str, without_chunks: Container[str] = ()) -> Batches:
-    wanted = (key for key in chunk_ids(tx, snapshot) if key not in without_chunks)
+    return _entries_in(tx, (key for key in chunk_ids(tx, snapshot) if key not in without_chunks))
+
+
+def entries_of(tx: Transaction, snapshot: str, operations: set[str]) -> Batches:
+    """Reads only the chunks that could hold them."""
+    ids, starts = chunk_ids(tx, snapshot), _unpack_names(_field(tx, snapshot, _s.starts))
+    ends = {bisect_right(starts, name) for name in operations} - {0}
+    for batch in _entries_in(tx, (ids[end - 1] for end in sorted(ends))):
+        yield [entry for entry in batch if entry.operation in operations]
+
+
+def _entries_in(tx: Transaction, wanted: Iterable[str]) -> Batches:
     for ids in batches(wanted, _CHUNKS_AT_ONCE):
         chunks: dict[str, bytes] = dict(tx.rows(_CHUNKS, ids=ids))
         yield [e for key in ids for e in _unpack_entries(zlib.decompress(chunks[key]))]
@@ -112,6 +136,10 @@ def page(
 
 
 def chunk_ids(tx: Transaction, snapshot: str) -> list[str]:
-    if not (found := tx.column(sa.select(_s.chunks).where(_s.id == snapshot))):
+    return unpack_chunk_ids(_field(tx, snapshot, _s.chunks))
+
+
+def _field(tx: Transaction, snapshot: str, column: sa.Column[bytes]) -> bytes:
+    if not (found := tx.column(sa.select(column).where(_s.id == snapshot))):
         raise NotFound(f"there is no snapshot {snapshot}")
-    return unpack_chunk_ids(found[0])
+    return bytes(found[0])

@@ -9,7 +9,7 @@ from msgspec.structs import astuple, replace
 
 from tunebank.errors import Conflict
 from tunebank.rules import evidence
-from tunebank.rules.evidence import Evidence, Origin
+from tunebank.rules.evidence import Origin
 from tunebank.rules.model import NAMED, Operation, Trial, Upload
 from tunebank.store import cases, catalog, receipts, rulebook, schema, withdrawals
 from tunebank.store.cases import Case, Docket
@@ -121,10 +121,7 @@ def _store_trials(tx: Transaction, work: list[tuple[_Arrival, Trial]]) -> None:
                 case = Case.of(stored[key])
             else:
                 state.cases += 1
-                unpooled = trial.operation.unpooled
-                case = Case(
-                    state.cases, *key, kinds[name], unpooled, False, None, None, None, Evidence()
-                )
+                case = Case(state.cases, *key, kinds[name], trial.operation.unpooled)
             opened[key] = case
         placed.append((arrival, trial, case))
 

@@ -15,11 +15,10 @@ from tunebank.http.pages.charts import charts
 from tunebank.http.pages.render import page
 from tunebank.http.views import Views
 from tunebank.rules.ids import show_id
-from tunebank.store import diffs, lists, lookups, traffic
+from tunebank.store import diffs, lists, lookups, snapshots, traffic
 from tunebank.store import operations as stored_operations
 from tunebank.store.lists import MeasurementRow
 from tunebank.store.lookups import Found, Query
-from tunebank.store.picks import Selection
 
 P = TypeVar("P", bound=params.Params)
 router = APIRouter(include_in_schema=False)
@@ -174,7 +173,10 @@ async def channel(x: This, name: params.ChannelName) -> Response:
 
     def gather(v: Views) -> dict[str, Any]:
         jobs = queries.jobs(v, params.Jobs(channel=name, limit=_ROWS))
-        return {"name": name, "found": queries.moves(v, p, name), "jobs": jobs}
+        found = queries.moves(v, p, name)
+        head = queries.moves(v, params.Page(limit=1), name).moves[0]
+        made_with = params.spelled(snapshots.basis(v.tx, head.snapshot.id).selection)
+        return {"name": name, "found": found, "jobs": jobs, "made_with": made_with}
 
     return await _show(x, "channel", gather)
 
@@ -182,9 +184,8 @@ async def channel(x: This, name: params.ChannelName) -> Response:
 @router.get("/diff")
 async def diff(x: This) -> Response:
     p = _asked(x, params.Diff)
-    selection, skip = Selection(p.parts(), kind=p.kind), p.place[0]
-    found = await x.service.readers.run(diffs.diff, p.before, p.after, selection, skip, p.limit)
-    return await _show(x, "diff", lambda v: {"found": queries.diff(v, found, skip), "sides": p})
+    found = await x.service.readers.run(diffs.diff, p.question())
+    return await _show(x, "diff", lambda v: {"found": queries.diff(v, found, p), "sides": p})
 
 
 @router.get("/tune-next")

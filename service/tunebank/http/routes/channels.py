@@ -9,7 +9,6 @@ from tunebank.http.exchange import This
 from tunebank.http.openapi import gives
 from tunebank.messages import api_pb2 as api
 from tunebank.store import channels, diffs, snapshots
-from tunebank.store.picks import Selection
 
 router = APIRouter(prefix="/v1", tags=["snapshots"])
 Page = Annotated[params.Page, Query()]
@@ -20,7 +19,7 @@ async def create_snapshot(x: This, p: Annotated[params.Freeze, Query()]) -> Resp
     """Freeze the winners. A channel keeps its pick where a challenger leads by no more than 1%."""
     x.accepts()
     made = await x.service.readers.run(channels.create, x.act(p.reason), p.channel, p.selection())
-    return await x.answer(lambda _: views.move(*made))
+    return x.reply(views.move(*made))
 
 
 @router.get("/snapshots/{snapshot}", responses=gives(api.Snapshot))
@@ -56,12 +55,11 @@ async def roll_back(
     """Move a channel back. Done again, it goes further back."""
     x.accepts()
     made = await changes.roll_back(x, p, channel)
-    return await x.answer(lambda _: views.move(*made))
+    return x.reply(views.move(*made))
 
 
 @router.get("/diff", responses=gives(api.Diff))
 async def diff(x: This, p: Annotated[params.Diff, Query()]) -> Response:
     """What was added, removed and changed, with the expected change in time."""
-    selection, skip = Selection(p.parts(), kind=p.kind), p.place[0]
-    found = await x.service.readers.run(diffs.diff, p.before, p.after, selection, skip, p.limit)
-    return await x.answer(lambda v: queries.diff(v, found, skip))
+    found = await x.service.readers.run(diffs.diff, p.question())
+    return await x.answer(lambda v: queries.diff(v, found, p))

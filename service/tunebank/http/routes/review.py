@@ -48,4 +48,4 @@ async def collect(x: This, p: Annotated[params.Collect, Query()]) -> Response:
     x.accepts()
     run = x.service.writers.run
     found = await run(retention.collect, x.act(p.reason), p.older_than_days, p.dry_run)
-    return await x.answer(lambda _: api.Collected(**found._asdict(), dry_run=p.dry_run))
+    return x.reply(api.Collected(**found._asdict(), dry_run=p.dry_run))
