@@ -50,6 +50,8 @@ def _routes(server):
         fleet.log(range(100), 1).SerializeToString(), source="small", workload="rare"
     ).upload
     snapshot = api.create_snapshot("all").snapshot.id
+    # About 600 winners then differ from the channel's.
+    api.push(fleet.log(range(1_000, 2_000), 1).SerializeToString(), source="new", workload="fleet")
     have, want = (target.id for target in [*api.targets()][:2])
     lists = [
         *(
@@ -76,6 +78,7 @@ def _routes(server):
         *("misses", "jobs", "events", "snapshots", "channels", f"snapshots/{snapshot[:8]}/entries"),
         *(f"coverage?have={have}&want={want}", f"ranking?operation={operation}"),
         *(f"diff?before=upload:1&after=upload:{one}", "diff?before=channel:all"),
+        "diff?before=channel:prod",
     ]
     pages = [
         *(
@@ -93,6 +96,7 @@ def _routes(server):
             "channels/all",
         ),
         *("tune-next", "review", "diff?before=channel:all"),
+        "diff?before=channel:prod&workload=train",
     ]
     for label, path in [("`GET", f"/v1/{p}") for p in lists] + [("Page `", f"/{p}") for p in pages]:
         shown = path

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import random
 
 import pytest
 from google.protobuf import json_format
@@ -353,3 +354,13 @@ def test_a_joined_receipt_is_the_whole_one(upload, binary):
     of.targets = [Target("h100_sxm", "9.0")]
     joined = codec.decode(answers.receipt(of, binary), "binary" if binary else "json", api.Receipt)
     assert joined == views.receipt(of, binary)
+
+
+def test_names_that_look_like_array_syntax_stay_names(client):
+    rng = random.Random(0)
+    pieces = ['"', "\\", ",", "{", "}", "'", " ", "\n", "NULL", "%s", "é", "a"]
+    names = list({*pieces, *("".join(rng.choices(pieces, k=rng.randint(2, 5))) for _ in range(40))})
+    for number, name in enumerate(names):
+        client.store_result(name, gemm(number))
+    assert [a.winner.result.gemm.algorithm for a in client.lookup(names)] == [*range(len(names))]
+    assert {a.status for a in client.lookup(['a","NULL', "a,a,a,a,a,a"])} == {404}

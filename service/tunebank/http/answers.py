@@ -16,7 +16,7 @@ from tunebank.http import views
 from tunebank.messages import api_pb2 as api
 from tunebank.messages import codec
 from tunebank.messages.canonical import has_unknown_fields
-from tunebank.messages.wire import delimited, integer
+from tunebank.messages.wire import DELIMITED, delimited, integer, varint
 from tunebank.protocol import STATUS_OF
 from tunebank.rules.ids import show_id
 from tunebank.rules.model import Algorithm
@@ -88,8 +88,11 @@ def _json_target(target: Target) -> bytes:
 
 
 def _binary_time(field: int, time_ns: int) -> bytes:
+    if not time_ns:
+        return b""
     if time_ns < 1_000_000_000:
-        return delimited(field, integer(2, time_ns)) if time_ns else b""
+        nanos_field = b"\x10" + varint(time_ns)
+        return b"%c%c%b" % (field << 3 | DELIMITED, len(nanos_field), nanos_field)
     seconds, nanos = divmod(time_ns, 1_000_000_000)
     return delimited(field, integer(1, seconds) + integer(2, nanos))
 

@@ -12,7 +12,9 @@ def varint(number: int) -> bytes:
     """`number` must not be negative."""
     if number < 1 << 14:
         return _SMALL[number]
-    return bytes((number & 127 | 128, number >> 7 & 127 | 128)) + varint(number >> 14)
+    if number < 1 << 21:  # as are most times in nanoseconds
+        return b"%c%c%c" % (number & 127 | 128, number >> 7 & 127 | 128, number >> 14)
+    return b"%c%c%b" % (number & 127 | 128, number >> 7 & 127 | 128, varint(number >> 14))
 
 
 def delimited(field: int, payload: bytes) -> bytes:

@@ -143,11 +143,20 @@ class Session:
         prepared = statement if isinstance(statement, Prepared) else Prepared(statement)
         sql, parameters = prepared.compiled(self._dialect)
         parameters = {**parameters, **given}
-        if self._sqlite:
-            for name, value in parameters.items():
-                if type(value) is list:
-                    parameters[name] = msgspec.json.encode(value).decode()
+        for name, value in parameters.items():
+            if type(value) is list:
+                parameters[name] = _json_array(value) if self._sqlite else _array_literal(value)
         return cursor.execute(sql, parameters)
+
+
+def _json_array(values: list[Any]) -> str:
+    return msgspec.json.encode(values).decode()
+
+
+def _array_literal(values: list[Any]) -> str:
+    """A parameter's value, of integers or of texts. Psycopg is several times slower at this."""
+    items = [str(value).replace("\\", "\\\\").replace('"', '\\"') for value in values]
+    return '{"' + '","'.join(items) + '"}' if items else "{}"
 
 
 @cache
