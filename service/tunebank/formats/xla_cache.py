@@ -100,11 +100,22 @@ def _compiler_version(key: AutotuneKey) -> str:
     )
 
 
-def _read_entry(entry: AutotuneEntry, reading: Reading) -> None:
+_Vote = tuple[tuple[Target, Key], Measurement]
+
+
+def _read_entry(entry: AutotuneEntry, reading: Reading, seen: dict[bytes, _Vote]) -> None:
+    """Without their fingerprints, a file's entries come in few forms, which `seen` remembers."""
+    target = entry.key.target
+    fingerprint = target.hlo_fingerprint
+    target.ClearField("hlo_fingerprint")
+    if (found := seen.get(form := entry.SerializeToString())) is None:
+        found = seen[form] = _vote(entry, reading)
+    add_trial(fingerprint, "", found[0], [found[1]], reading)
+
+
+def _vote(entry: AutotuneEntry, reading: Reading) -> _Vote:
     """The envelope is the entry without its key and config."""
     algorithm = reading.once(entry.value.optimal_config, as_result)
-    fingerprint = entry.key.target.hlo_fingerprint
-    entry.key.target.ClearField("hlo_fingerprint")
     place = place_of(entry.key, reading)
     entry.ClearField("key")
     entry.value.ClearField("optimal_config")
@@ -112,14 +123,14 @@ def _read_entry(entry: AutotuneEntry, reading: Reading) -> None:
         entry.value.ClearField("optimal_backend_version")
     if not entry.value.ByteSize():
         entry.ClearField("value")
-    vote = Measurement(algorithm, envelope=reading.fragment(entry.SerializeToString()))
-    add_trial(fingerprint, "", place, [vote], reading)
+    return place, Measurement(algorithm, envelope=reading.fragment(entry.SerializeToString()))
 
 
 def read_entries(entries: Iterable[AutotuneEntry], reading: Reading) -> None:
+    seen: dict[bytes, _Vote] = {}
     for index, entry in enumerate(entries):
         try:
-            _read_entry(entry, reading)
+            _read_entry(entry, reading, seen)
         except InvalidInput as error:
             raise at(f"entries[{index}]", error) from error
 
@@ -198,7 +209,12 @@ def _value(algorithm: bytes, envelope: bytes, exact: bool) -> bytes:
     return entry.SerializeToString(deterministic=True)
 
 
-ENTRY = Format("xla-cache-entry", AutotuneEntry, is_entry, _read_entry)
+ENTRY = Format(
+    "xla-cache-entry",
+    AutotuneEntry,
+    is_entry,
+    lambda entry, reading: _read_entry(entry, reading, {}),
+)
 FORMAT = Format(
     NAME,
     AutotuneCache,
