@@ -47,7 +47,7 @@ def test_a_write_takes_the_same_statements_whatever_its_size_or_history(client, 
     for turn in range(40):
         client.store_log(log(gemm(1, 5), gemm(2, 9)), "op", source=str(turn))
     assert statements(lambda: client.store_result("op", gemm(3, 1), source="0")) == [
-        *("read", "read", "targets", "algorithms", "read"),
+        *("read", "read", "algorithms", "read"),
         *("standings", "cases", "trials", "usage", "uploads", "state"),
     ]
     client.push(dump({"makes the target known": gemm(1)}))

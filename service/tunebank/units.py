@@ -1,11 +1,22 @@
 """Quantities as people read them."""
 
+from typing import Any
+
 
 def duration(nanoseconds: float) -> str:
     for unit, scale in (("s", 1e9), ("ms", 1e6), ("µs", 1e3)):
         if abs(nanoseconds) >= scale:
             return f"{nanoseconds / scale:.4g} {unit}"
     return f"{nanoseconds:.0f} ns"
+
+
+def time(message: Any) -> str:
+    """Of a protobuf Duration. No time is left blank."""
+    return duration(ns) if (ns := message.ToNanoseconds()) else ""
+
+
+def size_if_any(size_bytes: int) -> str:
+    return size(size_bytes) if size_bytes else ""
 
 
 def size(size_bytes: float) -> str:

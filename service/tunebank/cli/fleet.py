@@ -8,7 +8,7 @@ from tunebank.cli import arguments as args
 from tunebank.cli import lists, output
 from tunebank.cli.arguments import FILTER, OPTIONS, Command, Commands
 from tunebank.messages import api_pb2 as api
-from tunebank.units import count, duration
+from tunebank.units import count, duration, time
 
 _SIDE = "live, channel:NAME, snapshot:ID or upload:ID"
 
@@ -115,7 +115,7 @@ def _print_collected(found: api.Collected) -> None:
 
 def _print_diff(diff: api.Diff) -> None:
     def side(pick: api.Contender) -> str:
-        return " at ".join(filter(None, (pick.summary, output.time(pick.run_time)))) or "-"
+        return " at ".join(filter(None, (pick.summary, time(pick.run_time)))) or "-"
 
     output.table(
         ("operation", "summary", "target", "before", "after"),

@@ -8,9 +8,10 @@ from typing import Any
 from tunebank.cli import arguments as args
 from tunebank.cli import output
 from tunebank.cli.arguments import FILTER, Command, Commands
-from tunebank.cli.output import date, size, time
+from tunebank.cli.output import date
 from tunebank.errors import brief
 from tunebank.messages.autotuning_pb2 import AutotuneResult
+from tunebank.units import size_if_any, time
 
 Columns = dict[str, Callable[[Any], object]]
 
@@ -74,7 +75,7 @@ _LISTS: dict[str, tuple[str, tuple[str, ...], Columns]] = {
             "operation": lambda m: m.operation,
             "algorithm": lambda m: m.summary,
             "time": lambda m: time(m.result.run_time),
-            "scratch": lambda m: size(m.result.scratch_bytes),
+            "scratch": lambda m: size_if_any(m.result.scratch_bytes),
             "failure": lambda m: _failure(m.result),
         },
     ),

@@ -6,7 +6,7 @@ from tunebank.cli import arguments as args
 from tunebank.cli import output
 from tunebank.cli.arguments import CHOICE, Command, Commands
 from tunebank.messages import api_pb2 as api
-from tunebank.units import count
+from tunebank.units import count, size_if_any, time
 
 
 def add_commands(commands: Commands) -> None:
@@ -41,11 +41,11 @@ def _print_winner(winner: api.Winner) -> None:
     second = winner.runner_up
     output.facts(
         winner=f"{winner.summary} ({winner.algorithm})",
-        time=output.time(winner.result.run_time),
-        spread=output.time(winner.spread),
-        scratch=output.size(winner.result.scratch_bytes),
+        time=time(winner.result.run_time),
+        spread=time(winner.spread),
+        scratch=size_if_any(winner.result.scratch_bytes),
         evidence=", ".join(str(part) for part in evidence if part),
-        runner_up=" at ".join(filter(None, (second.summary, output.time(second.run_time)))),
+        runner_up=" at ".join(filter(None, (second.summary, time(second.run_time)))),
         target=f"{winner.target.summary} ({winner.target.id})",
     )
 
@@ -58,10 +58,10 @@ def _print_ranking(ranking: api.Ranking) -> None:
             (
                 c.algorithm,
                 c.summary,
-                output.time(c.run_time),
+                time(c.run_time),
                 len(c.samples) or "",
                 c.votes or "",
-                output.size(c.scratch_bytes),
+                size_if_any(c.scratch_bytes),
                 c.failures or "",
                 "winner" if c.winner else c.withdrawn,
             )

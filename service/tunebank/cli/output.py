@@ -8,8 +8,6 @@ from typing import Any
 
 from google.protobuf.message import Message
 
-from tunebank import units
-
 
 def plain(text: object) -> str:
     """Stored text can't move the cursor or break a line."""
@@ -56,16 +54,8 @@ def facts(**values: object) -> None:
     table(("", ""), [(name.replace("_", " "), value) for name, value in values.items() if value])
 
 
-def time(duration: Any) -> str:
-    return units.duration(ns) if (ns := duration.ToNanoseconds()) else ""
-
-
 def date(timestamp: Any) -> str:
     return f"{datetime.fromtimestamp(timestamp.seconds, UTC).astimezone():%Y-%m-%d %H:%M}"
-
-
-def size(size_bytes: int) -> str:
-    return units.size(size_bytes) if size_bytes else ""
 
 
 def progress(description: str, unit: str, total: int | None = None) -> Any:

@@ -154,8 +154,9 @@ class Docket:
         self._tally.save(self._tx)
         # Indexes hold the verdict and revision, and SQLite rewrites an entry even if it is equal.
         rows: dict[tuple[str, ...], list[Row]] = {(): [], _CHANGING: [], _WITH_VERDICT: []}
+        spare = self._tx.store.embedded
         for case in self._cases:
-            changing = _WITH_VERDICT if case.number in self._rejudged else _CHANGING
+            changing = _CHANGING if spare and case.number not in self._rejudged else _WITH_VERDICT
             rows[() if case.number in self._new else changing].append(case.row())
         for columns, some in rows.items():
             self._tx.insert(schema.cases, some, replace=columns)

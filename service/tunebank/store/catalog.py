@@ -62,9 +62,13 @@ class Catalog:
         return {key: known[key] for key in ids if matches(known[key], parts)}
 
 
-def save(session: Session, targets: Iterable[Target], uploads: Sequence[Upload]) -> None:
+def save_targets(session: Session, targets: Iterable[Target]) -> None:
+    session.insert(schema.targets, [(t.id, *astuple(t)) for t in targets], keep=True)
+
+
+def save(session: Session, uploads: Sequence[Upload]) -> None:
+    """Their algorithms and fragments."""
     algorithms = {key: a for upload in uploads for key, a in upload.algorithms.items()}
     fragments = {key: data for upload in uploads for key, data in upload.fragments.items()}
-    session.insert(schema.targets, [(t.id, *astuple(t)) for t in targets], keep=True)
     session.insert(schema.algorithms, list(map(astuple, algorithms.values())), keep=True)
     session.insert(schema.fragments, list(fragments.items()), keep=True)

@@ -44,8 +44,8 @@ _templates.filters.update(
     percent="{:.1%}".format,
     duration=units.duration,
     sample_place=lambda time, axis: axis.place(time.ToNanoseconds()),
-    time=lambda time: units.duration(ns) if (ns := time.ToNanoseconds()) else "",
-    size=lambda size_bytes: units.size(size_bytes) if size_bytes else "",
+    time=units.time,
+    size=units.size_if_any,
     date=lambda stamp: f"{datetime.fromtimestamp(stamp.seconds, UTC):%Y-%m-%d %H:%M} UTC",
     failure=lambda kind: dict(map(reversed, AutotuneResult.FailureKind.items())).get(kind, kind),  # type: ignore[arg-type]
 )
