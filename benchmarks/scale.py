@@ -1,11 +1,14 @@
 """Lookups beside heavy work, the other routes, and ten times the data."""
 
+import itertools
+import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import fleet
 import writes
 from rig import LOGGED, median_seconds, ms, row, seconds
+from support.payloads import WRONG, fusion_log, gemm
 
 
 def beside_lookups(rig, server, what, work, duration):
@@ -121,6 +124,38 @@ def _routes(server):
     return found
 
 
+def ruled(rig):
+    """A store in use has bans and wrong answers, which every write and export must heed."""
+    changes = itertools.count()
+
+    def export(server):
+        server.api.store_result("changing", gemm(1), workload=f"new-{next(changes)}")
+        return seconds(lambda: server.get("/v1/export", workload="train"))
+
+    def measure(server):
+        return {
+            "Single posts": statistics.median(
+                1 / rig.posts(server.url, server.headers).rate for _ in range(3)
+            ),
+            "Binary log upload": writes.log_seconds(server),
+            "Export of 10,000 live winners": statistics.median(export(server) for _ in range(7)),
+        }
+
+    for name, server in rig.stores.items():
+        before, api = measure(server), server.api
+        ban = api.ban(api.best(fleet.operation_id(7)).algorithm).ruling.id
+        wrong = api.push(fusion_log(8, gemm(1, None, WRONG)).SerializeToString()).upload
+        for what, cost in measure(server).items():
+            shown = (_cost(cost), "with neither", _cost(before[what]), cost / before[what])
+            row(f"{what}, with a ban for all and a wrong answer, {name}", *shown)
+        api.lift(ban)
+        api.retract(wrong)
+
+
+def _cost(seconds):
+    return ms(seconds) if seconds > 0.01 else f"{1 / seconds:,.0f}/s"
+
+
 def tenfold(rig):
     server = rig.stores["SQLite"]
 
@@ -135,12 +170,11 @@ def tenfold(rig):
     before = measure(LOGGED)
     server.fill(LOGGED, 1_000_000)
     for what, cost in measure(1_000_000).items():
-        show = ms if cost > 0.01 else lambda cost: f"{1 / cost:,.0f}/s"
         row(
             f"{what} at 10,000,000 measurements",
-            show(cost),
+            _cost(cost),
             "at 1,000,000",
-            show(before[what]),
+            _cost(before[what]),
             cost / before[what],
             "< 1.5",
         )

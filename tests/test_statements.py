@@ -1,5 +1,7 @@
 """The number of SQL statements on the hot routes: a check of speed that needs no clock."""
 
+import secrets
+
 import pytest
 
 from support.payloads import dump, gemm, log
@@ -55,6 +57,19 @@ def test_a_write_takes_the_same_statements_whatever_its_size_or_history(client, 
     assert statements(lambda: client.push(dump(small))) == statements(
         lambda: client.push(dump(large))
     )
+
+
+def test_a_ban_adds_no_statement_to_the_export_of_other_algorithms(client, statements, tmp_path):
+    client.store_result("other", gemm(2))
+    client.push(dump({n: gemm(1, 5) for n in range(1, 300)}))
+
+    def export():
+        client.push(dump({8: gemm(1)}), workload=secrets.token_hex())
+        return statements(lambda: client.pull(tmp_path / "file"))
+
+    before = [export() for _ in "ab"][-1]
+    client.ban(client.best("other").algorithm)
+    assert [export() for _ in "ab"][-1] == before
 
 
 def test_a_file_that_is_built_takes_one_look(client, statements, tmp_path):

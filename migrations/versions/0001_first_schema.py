@@ -133,6 +133,7 @@ def upgrade() -> None:
         op.create_index("cases_by_operation", "cases", case, unique=True)
     op.create_index("cases_by_target", "cases", ["target", "number"])
     op.create_index("cases_by_revision", "cases", ["revision"])
+    partial_index("cases_shaken", "cases", "operation", "shaken = true")
     partial_index("cases_with_bars", "cases", "number", "bars IS NOT NULL")
     table("usage", ["workload", "case_number"], [], workload=TEXT, case_number=NUMBER)
     table(

@@ -3,7 +3,7 @@
 Structs marked `array_like` are stored by position: add fields only at the end, with a default.
 """
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 from msgspec import Struct
 
@@ -28,6 +28,9 @@ class Algorithm(Struct, frozen=True, gc=False):
     """Canonical bytes of a message of that type."""
     workspace_bytes: int
     summary: str
+
+    def is_of(self, families: Container[int]) -> bool:
+        return self.family in families or self.alias in families
 
 
 Algorithms = Mapping[int, Algorithm]

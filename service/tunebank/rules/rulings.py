@@ -30,7 +30,7 @@ class Ruling(Struct, frozen=True):
         return (may_match if self.from_upload else matches)(target, self.target)
 
     def covers(self, algorithm: Algorithm) -> bool:
-        return self.family is None or self.family in (algorithm.family, algorithm.alias)
+        return self.family is None or algorithm.is_of((self.family,))
 
 
 def scope(by: Literal["operation", "shape", "convolution"], value: str) -> str:
@@ -44,11 +44,12 @@ class Rulebook:
         self._by_scope: dict[str, list[Ruling]] = defaultdict(list)
         for ruling in rulings:
             self._by_scope[ruling.scope].append(ruling)
+        self.forbidden = _forbidden(r for some in self._by_scope.values() for r in some)
+        """The families that some ruling forbids somewhere."""
+        self.needs_marks = any(s.startswith(("shape:", "convolution:")) for s in self._by_scope)
+        """Whether `about` looks at a shape or a convolution."""
 
-    def __bool__(self) -> bool:
-        return bool(self._by_scope)
-
-    def about(self, operation: str, shape: str, convolution: str) -> list[Ruling]:
+    def about(self, operation: str, shape: str = "", convolution: str = "") -> list[Ruling]:
         """Those for one operation on any target, oldest first within a scope."""
         if not self._by_scope:
             return []
@@ -86,12 +87,13 @@ def bars(
     pin = next((ruling for ruling in reversed(rulings) if ruling.kind == "pin"), None)
     quarantined = {a.family for a, upload in wrong if not _cleared(rulings, a, upload)}
     found = Bars(pin=pin.algorithm if pin else None)
+    forbidden = _forbidden(rulings)
     for key in evidence.candidates:
         algorithm = algorithms[key]
         if algorithm.family in quarantined:
             found.withdrawn[key] = "quarantined"
-        elif ruling := next(iter(forbidding(rulings, algorithm)), None):
-            found.withdrawn[key] = "banned" if ruling.kind == "ban" else "withheld"
+        elif algorithm.is_of(forbidden) and (against := forbidding(rulings, algorithm)):
+            found.withdrawn[key] = "banned" if against[0].kind == "ban" else "withheld"
     doubts = [r.after_upload for r in rulings if r.kind == "withhold" and r.family is None]
     doubted_at = max([evidence.suspect_at, *doubts])
     reviews = [r for r in rulings if r.kind == "pin" or (r.kind == "clear" and r.family is None)]
@@ -111,6 +113,10 @@ def forbidding(rulings: Sequence[Ruling], algorithm: Algorithm) -> list[Ruling]:
             or (ruling.kind == "withhold" and not _cleared(rulings, algorithm, ruling.after_upload))
         )
     ]
+
+
+def _forbidden(rulings: Iterable[Ruling]) -> set[int]:
+    return {r.family for r in rulings if r.family is not None and r.kind in ("ban", "withhold")}
 
 
 def _cleared(rulings: Sequence[Ruling], algorithm: Algorithm, upload: int) -> bool:

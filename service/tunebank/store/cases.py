@@ -10,7 +10,7 @@ import sqlalchemy as sa
 from tunebank.rules import rulings, winner
 from tunebank.rules.evidence import Evidence
 from tunebank.rules.model import Algorithm, Algorithms, Entry, Key, Measurement, Pick
-from tunebank.rules.rulings import Bars
+from tunebank.rules.rulings import Bars, Ruling
 from tunebank.rules.winner import Verdict
 from tunebank.store import schema
 from tunebank.store.database import Transaction
@@ -27,6 +27,8 @@ _unpack_evidence = msgspec.msgpack.Decoder(Evidence).decode
 _c, _o = schema.cases.c, schema.operations.c
 _BY_NUMBER = Prepared(sa.select(schema.cases).where(among(_c.number, "numbers")))
 _MARKS = Prepared(sa.select(_o.id, _o.shape, _o.convolution).where(among(_o.id, "ids")))
+SHAKEN = _c.shaken == sa.literal_column("true")
+"""Spelled as the index on such cases is. All that have bars are among them."""
 _CHANGING = ("kind", "shaken", "pick", "bars", "evidence")
 _WITH_VERDICT = (*_CHANGING, "verdict", "revision")
 
@@ -103,6 +105,15 @@ def marks(tx: Transaction, operations: Iterable[str]) -> dict[str, tuple[str, st
     return {row[0]: row[1:] for row in tx.rows(_MARKS, ids=list(set(operations)))}
 
 
+def rulings_on(tx: Transaction, operations: Iterable[str]) -> Callable[[str], list[Ruling]]:
+    """Gives the rulings in force for each of the operations, on any target."""
+    book = rulebook(tx)
+    if not book.needs_marks:
+        return book.about
+    known = marks(tx, operations)
+    return lambda operation: book.about(operation, *known[operation])
+
+
 class Docket:
     """Cases that are being changed. Change their evidence, `judge` them, and `save` once."""
 
@@ -110,8 +121,7 @@ class Docket:
         """`new` holds the numbers of those that are not stored yet."""
         self._tx = tx
         self._cases = cases
-        self._rulebook = rulebook(tx)
-        self._marks = marks(tx, (case.operation for case in cases)) if self._rulebook else {}
+        self._rulings_on = rulings_on(tx, (case.operation for case in cases))
         self._targets = tx.catalog.targets(tx, (case.target for case in cases))
         self.algorithms: dict[int, Algorithm] = {}
         self.learn(key for case in cases for key in case.evidence.candidates)
@@ -129,9 +139,7 @@ class Docket:
 
     def judge(self, case: Case) -> bool:
         """Whether its winner changed."""
-        evidence, state, about = case.evidence, self._tx.state, []
-        if self._marks:
-            about = self._rulebook.about(case.operation, *self._marks[case.operation])
+        evidence, state, about = case.evidence, self._tx.state, self._rulings_on(case.operation)
         bars = rulings.bars(evidence, self.algorithms, self._targets[case.target], about)
         verdict = winner.choose(evidence, self.algorithms, bars) if evidence.candidates else None
         if verdict != case.verdict:

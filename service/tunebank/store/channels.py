@@ -15,7 +15,7 @@ from tunebank.store.picks import Batches, Guard, Selection
 from tunebank.store.snapshots import Snapshot
 from tunebank.store.sql import Prepared, batches, now
 
-_m, _ch, _c = schema.moves.c, schema.channels.c, schema.cases.c
+_m, _ch = schema.moves.c, schema.channels.c
 _HEAD = Prepared(
     sa.select(schema.moves, _ch.checked)
     .join_from(schema.channels, schema.moves, _m.id == _ch.move)
@@ -162,7 +162,7 @@ def _revised(tx: Transaction, frozen: Batches) -> Batches:
     """The same entries, but with the live winner, or nothing, for each that may no longer win."""
     guard = Guard(tx)
     for batch in frozen:
-        shaken, revised = cases.of_entries(tx, batch, _c.shaken), []
+        shaken, revised = cases.of_entries(tx, batch, cases.SHAKEN), []
         for entry in batch:
             case, pick = shaken.get(entry.case), entry.pick
             if case is None or winner.may_win(case.evidence, case.bars, pick.algorithm):

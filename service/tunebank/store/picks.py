@@ -106,7 +106,7 @@ class Guard:
 
     def __init__(self, tx: Transaction) -> None:
         self._tx = tx
-        self._rulebook = rulebook(tx)
+        self._forbidden = rulebook(tx).forbidden
         # By operation: a target, and its withdrawn families, or None if all are in doubt.
         self._barred: dict[str, list[tuple[Target, set[int] | None]]] = defaultdict(list)
         rows = [(name, target, unpack_bars(bars)) for name, target, bars in tx.rows(_BARRED)]
@@ -117,21 +117,29 @@ class Guard:
             self._barred[name].append((targets[target], None if bars.suspect else families))
 
     def mark(self, entries: list[Entry]) -> list[Entry]:
-        tx, book = self._tx, self._rulebook
-        exposed = [e for e in entries if e.pick.keys and (book or e.operation in self._barred)]
+        tx, barred = self._tx, self._barred
+        if not barred and not self._forbidden:
+            return entries
+        picked = {entry.pick.algorithm for entry in entries}
+        algorithms = tx.catalog.algorithms(tx, picked)
+        ruled = {key for key in picked if algorithms[key].is_of(self._forbidden)}
+        exposed = [
+            e
+            for e in entries
+            if (e.pick.algorithm in ruled or e.operation in barred) and e.pick.keys
+        ]
         if not exposed:
             return entries
-        marks = cases.marks(tx, (entry.operation for entry in exposed)) if book else {}
+        rulings_on = cases.rulings_on(tx, (entry.operation for entry in exposed))
         targets = tx.catalog.targets(tx, (entry.target for entry in exposed))
-        algorithms = tx.catalog.algorithms(tx, (entry.pick.algorithm for entry in exposed))
         for entry in exposed:
             target, algorithm = targets[entry.target], algorithms[entry.pick.algorithm]
             found = [
                 other.parts()
-                for other, families in self._barred.get(entry.operation, ())
+                for other, families in barred.get(entry.operation, ())
                 if families is None or algorithm.family in families
             ]
-            if about := book and book.about(entry.operation, *marks[entry.operation]):
+            if about := rulings_on(entry.operation):
                 about = [r for r in about if r.kind != "clear" or r.holds_on(target)]
                 found += [
                     {name: value for name, value in ruling.target.items() if value}

@@ -97,6 +97,7 @@ cases = _table(
              info={"only": "sqlite"}),
     sa.Index("cases_by_target", "target", "number"),
     sa.Index("cases_by_revision", "revision"),
+    _partial("cases_shaken", "operation", "shaken = true"),
     _partial("cases_with_bars", "number", "bars IS NOT NULL"),
     optional="verdict pick bars",
     number=_NUMBER, operation=_TEXT, config=_TEXT, target=_NUMBER, kind=_TEXT, unpooled=_FLAG,

@@ -11,7 +11,7 @@ from tunebank.rules.model import Upload
 from tunebank.rules.rulings import Kind, scope
 from tunebank.rules.targets import Target, same_stack
 from tunebank.store import schema
-from tunebank.store.cases import unpack_bars
+from tunebank.store.cases import SHAKEN, unpack_bars
 from tunebank.store.database import Transaction
 from tunebank.store.receipts import UploadRow, Withdrawn
 from tunebank.store.rulebook import RulingRow
@@ -19,10 +19,9 @@ from tunebank.store.sql import Prepared, among
 
 _LISTED = 100
 _c = schema.cases.c
-_BARRED = Prepared(
-    sa.select(_c.operation, _c.target, _c.bars).where(
-        among(_c.operation, "ids"), _c.bars.is_not(None)
-    )
+# Asked for those with bars, PostgreSQL would read every such case if it believed them few.
+_SHAKEN = Prepared(
+    sa.select(_c.operation, _c.target, _c.bars).where(among(_c.operation, "ids"), SHAKEN)
 )
 
 
@@ -70,7 +69,9 @@ def used(tx: Transaction, uploads: Sequence[Upload]) -> list[list[Withdrawn]]:
     barred: dict[str, list[tuple[Target, dict[int, str]]]] = defaultdict(list)
     if tx.state.withdrawals:
         names = {trial.operation.id for upload in uploads for trial in upload.trials}
-        for name, target, bars in tx.rows(_BARRED, ids=list(names)):
+        for name, target, bars in tx.rows(_SHAKEN, ids=list(names)):
+            if bars is None:
+                continue
             withdrawn = unpack_bars(bars).withdrawn
             known = tx.catalog.algorithms(tx, withdrawn)
             families = {known[key].family: why for key, why in withdrawn.items()}
