@@ -4,7 +4,7 @@ import secrets
 
 import pytest
 
-from support.payloads import dump, gemm, log
+from support.payloads import WRONG, dump, gemm, log
 from tunebank.store import tokens, traffic
 from tunebank.store.sql import Session
 
@@ -67,6 +67,7 @@ def test_a_ban_adds_no_statement_to_the_export_of_other_algorithms(client, state
         client.push(dump({8: gemm(1)}), workload=secrets.token_hex())
         return statements(lambda: client.pull(tmp_path / "file"))
 
+    client.store_result("faulty", gemm(3, 1, WRONG))
     before = [export() for _ in "ab"][-1]
     client.ban(client.best("other").algorithm)
     assert [export() for _ in "ab"][-1] == before

@@ -102,7 +102,8 @@ def algorithms_of(tx: Transaction, cases: Iterable[Case]) -> Algorithms:
 
 def marks(tx: Transaction, operations: Iterable[str]) -> dict[str, tuple[str, str]]:
     """The shape and convolution by which rulings reach each operation."""
-    return {row[0]: row[1:] for row in tx.rows(_MARKS, ids=list(set(operations)))}
+    ids = list(set(operations))
+    return {row[0]: row[1:] for row in tx.rows(_MARKS, ids=ids)} if ids else {}
 
 
 def rulings_on(tx: Transaction, operations: Iterable[str]) -> Callable[[str], list[Ruling]]:

@@ -11,7 +11,7 @@ from tunebank.store import cases, drift, events, picks, schema, snapshots
 from tunebank.store.database import Store, Transaction
 from tunebank.store.drift import Basis
 from tunebank.store.events import Act
-from tunebank.store.picks import Batches, Guard, Selection
+from tunebank.store.picks import Batches, Selection
 from tunebank.store.snapshots import Snapshot
 from tunebank.store.sql import Prepared, batches, now
 
@@ -143,7 +143,6 @@ def _steadied(tx: Transaction, previous: Batches, live: Batches, noted: list[int
 
     The numbers of those cases are added to `noted`.
     """
-    guard = Guard(tx)
     for batch in batches((old, new) for old, new in picks.pairs(previous, live) if new):
         contested = [(o, n) for o, n in batch if o and o.pick.algorithm != n.pick.algorithm]
         held = cases.of_entries(tx, (new for _, new in contested))
@@ -154,13 +153,12 @@ def _steadied(tx: Transaction, previous: Batches, live: Batches, noted: list[int
                 new.pick, new.barred_on = winner.pick(case.evidence, key), []
                 kept.append(new)
                 noted.append(case.number)
-        guard.mark(kept)
+        picks.mark_barred(tx, kept)
         yield [new for _, new in batch]
 
 
 def _revised(tx: Transaction, frozen: Batches) -> Batches:
     """The same entries, but with the live winner, or nothing, for each that may no longer win."""
-    guard = Guard(tx)
     for batch in frozen:
         shaken, revised = cases.of_entries(tx, batch, cases.SHAKEN), []
         for entry in batch:
@@ -169,4 +167,4 @@ def _revised(tx: Transaction, frozen: Batches) -> Batches:
                 revised.append(replace(entry, barred_on=[]))
             elif case.pick:
                 revised.append(replace(entry, pick=case.pick, barred_on=[]))
-        yield guard.mark(revised)
+        yield picks.mark_barred(tx, revised)

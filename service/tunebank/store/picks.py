@@ -1,6 +1,5 @@
 """The live winners as entries, for exports, snapshots and diffs."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -11,13 +10,13 @@ from tunebank.rules.model import Entry
 from tunebank.rules.rulings import forbidding
 from tunebank.rules.targets import Target, may_match
 from tunebank.store import cases, schema
-from tunebank.store.cases import unpack_bars, unpack_pick
+from tunebank.store.cases import unpack_pick
 from tunebank.store.database import Transaction
 from tunebank.store.rulebook import rulebook
 from tunebank.store.sql import Prepared, among
+from tunebank.store.withdrawals import barred_for
 
 _c, _o, _usage = schema.cases.c, schema.operations.c, schema.usage.c
-_BARRED = Prepared(sa.select(_c.operation, _c.target, _c.bars).where(_c.bars.is_not(None)))
 _TEXTS = Prepared(sa.select(_o.id, _o.text).where(among(_o.id, "ids")))
 _HAS_WINNER = sa.and_(_c.pick.is_not(None), sa.not_(_c.unpooled))
 
@@ -46,7 +45,7 @@ def live(tx: Transaction, selection: Selection, operations: set[str] | None = No
         used = sa.select(_usage.case_number).where(among(_usage.workload, {selection.workload, ""}))
         conditions.append(_c.number.in_(used))
     statement = sa.select(_c.operation, _c.config, _c.target, _c.kind, _c.pick).where(*conditions)
-    guard, held = Guard(tx), []
+    held: list[Entry] = []
     for rows in tx.stream(statement.order_by(_c.operation, _c.config, _c.target)):
         held += [
             Entry(name, config, target, kind, unpack_pick(pick))
@@ -56,10 +55,10 @@ def live(tx: Transaction, selection: Selection, operations: set[str] | None = No
         while cut and held[cut - 1].operation == held[-1].operation:
             cut -= 1
         if cut:
-            yield guard.mark(held[:cut])
+            yield mark_barred(tx, held[:cut])
             held = held[cut:]
     if held:
-        yield guard.mark(held)
+        yield mark_barred(tx, held)
 
 
 def narrowed(tx: Transaction, batches: Batches, selection: Selection) -> Batches:
@@ -98,55 +97,39 @@ def pairs(
         new = next(right, None) if take_new else new
 
 
-class Guard:
+def mark_barred(tx: Transaction, entries: list[Entry]) -> list[Entry]:
     """Marks each entry with the other targets that its algorithm is withdrawn on.
 
     A compiler may take an entry that was tuned under other versions, so a format needs to know.
     """
-
-    def __init__(self, tx: Transaction) -> None:
-        self._tx = tx
-        self._forbidden = rulebook(tx).forbidden
-        # By operation: a target, and its withdrawn families, or None if all are in doubt.
-        self._barred: dict[str, list[tuple[Target, set[int] | None]]] = defaultdict(list)
-        rows = [(name, target, unpack_bars(bars)) for name, target, bars in tx.rows(_BARRED)]
-        targets = tx.catalog.targets(tx, (row[1] for row in rows))
-        algorithms = tx.catalog.algorithms(tx, (key for row in rows for key in row[2].withdrawn))
-        for name, target, bars in rows:
-            families = {algorithms[key].family for key in bars.withdrawn}
-            self._barred[name].append((targets[target], None if bars.suspect else families))
-
-    def mark(self, entries: list[Entry]) -> list[Entry]:
-        tx, barred = self._tx, self._barred
-        if not barred and not self._forbidden:
-            return entries
-        picked = {entry.pick.algorithm for entry in entries}
-        algorithms = tx.catalog.algorithms(tx, picked)
-        ruled = {key for key in picked if algorithms[key].is_of(self._forbidden)}
-        exposed = [
-            e
-            for e in entries
-            if (e.pick.algorithm in ruled or e.operation in barred) and e.pick.keys
-        ]
-        if not exposed:
-            return entries
-        rulings_on = cases.rulings_on(tx, (entry.operation for entry in exposed))
-        targets = tx.catalog.targets(tx, (entry.target for entry in exposed))
-        for entry in exposed:
-            target, algorithm = targets[entry.target], algorithms[entry.pick.algorithm]
-            found = [
-                other.parts()
-                for other, families in barred.get(entry.operation, ())
-                if families is None or algorithm.family in families
-            ]
-            if about := rulings_on(entry.operation):
-                about = [r for r in about if r.kind != "clear" or r.holds_on(target)]
-                found += [
-                    {name: value for name, value in ruling.target.items() if value}
-                    for ruling in forbidding(about, algorithm)
-                ]
-            if found:
-                device = Target(target.device, target.compute_capability)
-                distinct = {tuple(sorted(p.items())) for p in found if may_match(device, p)}
-                entry.barred_on = [dict(parts) for parts in sorted(distinct)]
+    if not entries or not tx.state.withdrawals:
         return entries
+    barred, forbidden = barred_for(tx, (e.operation for e in entries)), rulebook(tx).forbidden
+    picked = {entry.pick.algorithm for entry in entries}
+    algorithms = tx.catalog.algorithms(tx, picked)
+    ruled = {key for key in picked if algorithms[key].is_of(forbidden)}
+    exposed = [
+        e for e in entries if (e.pick.algorithm in ruled or e.operation in barred) and e.pick.keys
+    ]
+    rulings_on = cases.rulings_on(tx, (e.operation for e in exposed if e.pick.algorithm in ruled))
+    targets = tx.catalog.targets(tx, (entry.target for entry in exposed))
+    for entry in exposed:
+        target, algorithm = targets[entry.target], algorithms[entry.pick.algorithm]
+        found = [
+            other.target.parts()
+            for other in barred.get(entry.operation, ())
+            if other.suspect or algorithm.family in other.families
+        ]
+        if algorithm.id in ruled:
+            about = [
+                r for r in rulings_on(entry.operation) if r.kind != "clear" or r.holds_on(target)
+            ]
+            found += [
+                {name: value for name, value in ruling.target.items() if value}
+                for ruling in forbidding(about, algorithm)
+            ]
+        if found:
+            device = Target(target.device, target.compute_capability)
+            distinct = {tuple(sorted(p.items())) for p in found if may_match(device, p)}
+            entry.barred_on = [dict(parts) for parts in sorted(distinct)]
+    return entries

@@ -1,8 +1,8 @@
-"""What an upload withdraws beyond its own cases, and which withdrawn algorithms it uses."""
+"""What is withdrawn: by an upload beyond its own cases, and for the operations in hand."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
+from typing import NamedTuple
 
 import sqlalchemy as sa
 
@@ -23,6 +23,27 @@ _c = schema.cases.c
 _SHAKEN = Prepared(
     sa.select(_c.operation, _c.target, _c.bars).where(among(_c.operation, "ids"), SHAKEN)
 )
+
+
+class Barred(NamedTuple):
+    """What one case of an operation has withdrawn."""
+
+    target: Target
+    families: dict[int, str]
+    """Why, by family."""
+    suspect: bool
+
+
+def barred_for(tx: Transaction, operations: Iterable[str]) -> dict[str, list[Barred]]:
+    found: dict[str, list[Barred]] = {}
+    rows = tx.rows(_SHAKEN, ids=list(set(operations))) if tx.state.withdrawals else []
+    held = [(name, target, unpack_bars(bars)) for name, target, bars in rows if bars]
+    targets = tx.catalog.targets(tx, (target for _, target, _ in held))
+    algorithms = tx.catalog.algorithms(tx, (key for *_, bars in held for key in bars.withdrawn))
+    for name, target, bars in held:
+        families = {algorithms[key].family: why for key, why in bars.withdrawn.items()}
+        found.setdefault(name, []).append(Barred(targets[target], families, bars.suspect))
+    return found
 
 
 def rulings(upload: Upload, row: UploadRow) -> list[RulingRow]:
@@ -66,22 +87,13 @@ def used(tx: Transaction, uploads: Sequence[Upload]) -> list[list[Withdrawn]]:
 
     A log and the dump beside it may state different parts of one target, so near ones count.
     """
-    barred: dict[str, list[tuple[Target, dict[int, str]]]] = defaultdict(list)
-    if tx.state.withdrawals:
-        names = {trial.operation.id for upload in uploads for trial in upload.trials}
-        for name, target, bars in tx.rows(_SHAKEN, ids=list(names)):
-            if bars is None:
-                continue
-            withdrawn = unpack_bars(bars).withdrawn
-            known = tx.catalog.algorithms(tx, withdrawn)
-            families = {known[key].family: why for key, why in withdrawn.items()}
-            barred[name].append((tx.catalog.target(tx, target), families))
+    barred = barred_for(tx, (trial.operation.id for upload in uploads for trial in upload.trials))
 
     def of(upload: Upload) -> list[Withdrawn]:
         found = {
             (trial.operation.id, m.algorithm): why
             for trial in upload.trials
-            for target, families in barred.get(trial.operation.id, ())
+            for target, families, _ in barred.get(trial.operation.id, ())
             if same_stack(trial.target, target)
             for m in trial.measurements
             if not m.failure and (why := families.get(upload.algorithms[m.algorithm].family))
