@@ -157,3 +157,23 @@ def history(rig):
         own / first,
         "about 1",
     )
+
+    numbers = fresh(300)
+    logs = [fleet.log(numbers, seed).SerializeToString() for seed in range(6)]
+    for turn in range(160):  # five samples from each of 32 sources fill the window
+        server.api.push(logs[turn // 32], source=f"host-{turn % 32}")
+    pairs = [
+        (
+            seconds(lambda: server.api.push(logs[5], source=f"late-{n}")),
+            upload_seconds(server, fleet.log(fresh(300)).SerializeToString()),
+        )
+        for n in range(9)
+    ]
+    own, first = map(statistics.median, zip(*pairs, strict=True))
+    row(
+        "A log of 3,000 measurements into full windows",
+        ms(own),
+        "one of new operations",
+        ms(first),
+        own / first,
+    )

@@ -141,6 +141,22 @@ def test_the_rule_agrees_with_the_model_in_any_order(rng, policy, limit):
         assert choose(model.sent, policy, limit) == (expected and as_bytes(expected))
 
 
+@given(st.randoms())
+def test_the_window_gives_the_median_of_medians_for_times_of_any_size(rng):
+    candidate, by_source = evidence.Candidate({}), {}
+    for _ in range(rng.randint(1, 300)):
+        source, time_ns = rng.randrange(40), rng.randint(2, 2 ** rng.randint(2, 59))
+        candidate.add_time(source, time_ns)
+        by_source[source] = [*by_source.pop(source, []), time_ns][-evidence.WINDOW_SAMPLES :]
+        by_source = dict([*by_source.items()][-evidence.WINDOW_SOURCES :])
+
+    def middle(times):
+        return (statistics.median_low(times) + statistics.median_high(times)) // 2
+
+    assert candidate.median_ns == middle([*map(middle, by_source.values())])
+    assert candidate.samples() == [time for own in by_source.values() for time in own]
+
+
 def key_of(result):
     return result.gemm.algorithm, result.gemm.autotune_workspace_size
 

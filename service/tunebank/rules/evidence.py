@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from functools import lru_cache
 
-from msgspec import Struct
+from msgspec import Struct, msgpack
 
 from tunebank.rules.ids import content_id
 from tunebank.rules.model import Key, Measurement
@@ -12,6 +12,9 @@ WINDOW_SOURCES = 32  # per algorithm
 WINDOW_SAMPLES = 5  # per source
 WINDOW_VOTES = 256
 SUSPECT_FROM = 3
+
+_pack = msgpack.Encoder().encode
+_unpack = msgpack.Decoder(tuple[int, list[int]]).decode
 
 
 class Origin(Struct, frozen=True):
@@ -34,8 +37,8 @@ def origin(upload: int, source: str, job: str, workload: str) -> Origin:
 
 
 class Candidate(Struct, array_like=True, gc=False):
-    times: dict[int, list[int]]
-    """Samples by source, both oldest first. A source that leaves the window starts afresh."""
+    times: dict[int, bytes]
+    """A `_record` by source, oldest first. A source that leaves the window starts afresh."""
     median_ns: int = 0
     scratch_bytes: int = 0
     clean: bool = False
@@ -46,7 +49,31 @@ class Candidate(Struct, array_like=True, gc=False):
     envelope: int = 0
 
     def samples(self) -> list[int]:
-        return [time for times in self.times.values() for time in times]
+        return [time for record in self.times.values() for time in _samples(record)]
+
+    def add_time(self, source: int, time_ns: int) -> None:
+        times, earlier = self.times, self.times.pop(source, None)
+        own = _samples(earlier)[1 - WINDOW_SAMPLES :] if earlier else []
+        times[source] = _record([*own, time_ns])
+        if len(times) > WINDOW_SOURCES:
+            del times[next(iter(times))]
+        ordered = sorted(times.values())
+        low, high = ordered[(len(times) - 1) // 2], ordered[len(times) // 2]
+        self.median_ns = (_unpack(low)[0] + _unpack(high)[0]) // 2
+
+
+def _record(samples: list[int]) -> bytes:
+    """One source's median, and its samples, oldest first, unless there is only that one.
+
+    MessagePack's unsigned integers sort as their bytes do, so records sort by median unopened.
+    A write thus opens three records of a full window, and not every one.
+    """
+    return _pack((median(samples), samples) if len(samples) > 1 else (samples[0], ()))
+
+
+def _samples(record: bytes) -> list[int]:
+    middle, samples = _unpack(record)
+    return samples or [middle]
 
 
 class Evidence(Struct, array_like=True, gc=False):
@@ -79,13 +106,10 @@ class Evidence(Struct, array_like=True, gc=False):
                 candidate.envelope = measurement.envelope
             if not (time := measurement.time_ns):
                 self._vote((by.voter, measurement.algorithm))
-            elif times := candidate.times:
-                times[source] = [*times.pop(source, ())[1 - WINDOW_SAMPLES :], time]
-                if len(times) > WINDOW_SOURCES:
-                    del times[next(iter(times))]
-                candidate.median_ns = median([median(own) for own in times.values()])
+            elif candidate.times:
+                candidate.add_time(source, time)
             else:
-                times[source], candidate.median_ns = [time], time
+                candidate.times[source], candidate.median_ns = _record([time]), time
         if wrong and doubts_reference(measurements):
             self.suspect_at = by.upload
 
@@ -97,8 +121,6 @@ class Evidence(Struct, array_like=True, gc=False):
 
 
 def median(times: list[int]) -> int:
-    if len(times) == 1:
-        return times[0]
     ordered = sorted(times)
     return (ordered[len(times) // 2] + ordered[(len(times) - 1) // 2]) // 2
 
