@@ -10,6 +10,9 @@ import writes
 from rig import LOGGED, median_seconds, ms, row, seconds
 from support.payloads import WRONG, fusion_log, gemm
 
+TRAIN = {"workload": "train", "compiler_version": "45"}
+"""The 10,000 seeded winners. A workload alone also selects what was posted under none."""
+
 
 def beside_lookups(rig, server, what, work, duration):
     """Runs `work`, and for `duration` seconds of it lookups, while a job starts."""
@@ -17,7 +20,7 @@ def beside_lookups(rig, server, what, work, duration):
         working = pool.submit(work)
         load = pool.submit(rig.lookups, server, duration=duration)
         time.sleep(duration / 2)
-        start = seconds(lambda: server.api.pull(rig.folder / "job.pb", job=what, workload="train"))
+        start = seconds(lambda: server.api.pull(rig.folder / "job.pb", job=what, **TRAIN))
         p99_ms = load.result().p99_ms
         working.result()
     row(
@@ -130,7 +133,7 @@ def ruled(rig):
 
     def export(server):
         server.api.store_result("changing", gemm(1), workload=f"new-{next(changes)}")
-        return seconds(lambda: server.get("/v1/export", workload="train"))
+        return seconds(lambda: server.get("/v1/export", **TRAIN))
 
     def measure(server):
         return {

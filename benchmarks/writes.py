@@ -10,7 +10,7 @@ from google.protobuf import json_format, text_format
 
 import fleet
 import peers
-from rig import median_seconds, ms, row, seconds
+from rig import ms, row, seconds
 from support.payloads import gemm
 from tunebank.messages import codec
 from tunebank.messages.pool import POOL
@@ -39,12 +39,17 @@ def executemany_seconds(rig, rows):
         connection.executemany("INSERT INTO results VALUES (?, 'h100_sxm', ?, ?, 0, 'host')", rows)
         connection.commit()
 
+    def timed():
+        # The copy of the log is left out, as Tunebank answers before it.
+        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        return seconds(insert)
+
     with closing(sqlite3.connect(rig.folder / "bare.db")) as connection:
         connection.executescript(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
+            "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 0;"
             "CREATE TABLE IF NOT EXISTS results (operation, target, algorithm, time, scratch, source)"
         )
-        return median_seconds(insert, 3)
+        return statistics.median(timed() for _ in range(5))
 
 
 def uploads(rig):

@@ -18,7 +18,7 @@ NOT_THE_ALGORITHM = (
     "reification_cost",
 )
 """The fields of a backend config that say when it runs, or what a cost model expects."""
-_ARRAY = re.compile(r"([a-z][a-z0-9]{1,15})\[([0-9,<=?]{0,200})\]")
+_ARRAY = re.compile(r"([a-z][a-z0-9]{1,15}+)\[([0-9,<=?]{0,200}+)\]")
 _OPCODE = re.compile(r" ([a-z][a-z-]{0,40})\(")
 _CALL_TARGET = re.compile(r'custom_call_target="([^"]{0,200})"')
 _KINDS = ((" fusion(", "fusion"), (" convolution(", "conv"), (" dot(", "gemm"))
