@@ -5,12 +5,54 @@ from contextlib import closing
 
 from support.payloads import dump, gemm
 from tunebank.formats.uploads import Submission, read_upload
-from tunebank.store import checkpoints, database, uploads
+from tunebank.store import checkpoints, database, operations, picks, uploads
 from tunebank.store.migrate import open_store
+from tunebank.store.picks import Selection
 
 
-def write(store, entries, source="host"):
-    return uploads.add(store, [read_upload(dump(entries), Submission(source=source))])[0]
+def write(store, entries, source="host", workload=""):
+    said = Submission(source=source, workload=workload)
+    return uploads.add(store, [read_upload(dump(entries), said)])[0]
+
+
+def effort(store, read):
+    """What `read` gives, and its steps in SQLite or the rows that PostgreSQL fetches for it."""
+    with store.read() as tx:
+        connection, steps = tx._connection, []
+        if store.embedded:
+            connection.set_progress_handler(lambda: steps.append(1), 10)
+            found = read(tx)
+            connection.set_progress_handler(None, 0)
+            return found, len(steps)
+        fetched = "SELECT sum(seq_tup_read + idx_tup_fetch)::int FROM pg_stat_xact_user_tables"
+        (before,) = connection.execute(fetched).fetchone()
+        return read(tx), connection.execute(fetched).fetchone()[0] - before
+
+
+def test_a_workload_or_a_rare_kind_is_found_without_reading_the_rest(database, request):
+    def winners(**selection):
+        return lambda tx: sum(map(len, picks.live(tx, Selection(**selection))))
+
+    def listed(tx):
+        wanted = operations.Filter(target={"device": "h100_sxm"}, kind="conv")
+        return len(operations.page(tx, wanted, 0, 50))
+
+    with closing(open_store(database)) as store:
+        write(store, {n: gemm(1) for n in range(1, 6_001)}, workload="large")
+        write(store, {n: gemm(1) for n in range(6_001, 7_001)}, workload="small")
+        write(store, {f"f32[{n}] convolution(a, b)": gemm(1) for n in range(3)}, workload="other")
+        if not store.embedded:
+            request.getfixturevalue("postgres").execute("ANALYZE", database.rpartition("/")[2])
+        count, whole = effort(store, winners())
+        assert count == 7_003
+        for read, expected, share in (
+            (winners(workload="small"), 1_000, 0.4),
+            (winners(kind="conv"), 3, 0.02),
+            (listed, 3, 0.02),
+        ):
+            count, spent = effort(store, read)
+            assert count == expected
+            assert spent < whole * share
 
 
 def test_sqlites_log_stays_short_under_writes_that_never_pause(sqlite, tmp_path, monkeypatch):

@@ -37,6 +37,8 @@ def test_filters(client):
     assert found(workload="w") == found(kind="fusion") == found(device="h100_sxm") == dots
     assert found(q="DOT 16x16") == found(q="bf16[16,16]") == dots[1:]
     assert found(q="%") == found(kind="conv") == found(cudnn_version="unknown") == ["100%_mine"]
+    assert found(kind="fusion", device="h100_sxm", limit=1) == dots
+    assert found(kind="conv", device="h100_sxm") == found(kind="conv", workload="w") == []
     assert found(q="' OR 1=1") == found(device="v100") == []
     for filters, count in (
         ({"source": "x"}, 2),

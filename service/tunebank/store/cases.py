@@ -231,5 +231,5 @@ def in_scopes(
     for by, column in (("operation", _o.id), ("shape", _o.shape), ("convolution", _o.convolution)):
         if values := [s.removeprefix(f"{by}:") for s in scopes if s.startswith(f"{by}:")]:
             named = sa.select(_o.id).where(among(column, values), column != sa.literal_column("''"))
-            found.update(tx.column(numbers.where(_c.operation.in_(named))))
+            found.update(tx.column(numbers.where(among(_c.operation, named))))
     return found

@@ -19,7 +19,8 @@ from tunebank.store.snapshots import Snapshot
 from tunebank.store.sql import Row, among
 
 _c, _t, _u = schema.cases.c, schema.trials.c, schema.uploads.c
-_FEW = 5_000
+FEW = 5_000
+"""A filter that leaves no more than this is looked up, and a wider one is met while reading."""
 
 
 class MeasurementRow(NamedTuple):
@@ -49,10 +50,11 @@ def measurements(
         targets = tx.catalog.matching(tx, target)
         if not targets:
             return
-        conditions.append(among(_c.target + 0, targets))
+        # The sum keeps SQLite from the index on targets. PostgreSQL would misjudge its reach.
+        conditions.append(among(_c.target + 0 if tx.store.embedded else _c.target, targets))
         if operation is None:
-            rare = tx.column(sa.select(_c.number).where(among(_c.target, targets)).limit(_FEW + 1))
-            conditions += [among(_t.case_number, rare)] * (len(rare) <= _FEW)
+            rare = tx.column(sa.select(_c.number).where(among(_c.target, targets)).limit(FEW + 1))
+            conditions += [among(_t.case_number, rare)] * (len(rare) <= FEW)
     conditions.append(sa.not_(_u.retracted) if upload_id is None else in_upload(tx, upload_id))
     order = [_t.number.desc()]
     link = _u.id == _t.upload

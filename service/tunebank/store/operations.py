@@ -9,7 +9,7 @@ from tunebank.errors import NotFound, brief
 from tunebank.rules.targets import Parts
 from tunebank.store import schema
 from tunebank.store.database import Transaction
-from tunebank.store.lists import in_upload
+from tunebank.store.lists import FEW, in_upload
 from tunebank.store.sql import among
 
 _o, _c, _t, _usage = schema.operations.c, schema.cases.c, schema.trials.c, schema.usage.c
@@ -66,7 +66,8 @@ def page(tx: Transaction, wanted: Filter, after: int, limit: int) -> list[Operat
         .order_by(_c.number)
     )
     rows: list[Any] = []
-    for numbers in _case_numbers(tx, wanted.workload, targets, own, after, limit):
+    known = _cases_of_rare(tx, wanted.kind) if own is None and wanted.kind else own
+    for numbers in _case_numbers(tx, wanted.workload, targets, known, after, limit):
         rows += tx.rows(statement.where(among(_c.number, numbers)).limit(limit - len(rows)))
         if len(rows) == limit:
             break
@@ -108,21 +109,31 @@ def _fits(cases: Any, wanted: Filter, targets: list[int] | None) -> list[Any]:
     return conditions
 
 
+def _cases_of_rare(tx: Transaction, kind: str) -> set[int] | None:
+    """None if the kind is common."""
+    if len(tx.rows(sa.select(_o.number).where(_o.kind == kind).limit(FEW + 1))) > FEW:
+        return None
+    named = sa.select(_o.id).where(_o.kind == kind)
+    return set(tx.column(sa.select(_c.number).where(among(_c.operation, named))))
+
+
 def _case_numbers(
     tx: Transaction,
     workload: str | None,
     targets: list[int] | None,
-    own: set[int] | None,
+    known: set[int] | None,
     after: int,
     size: int,
 ) -> Iterator[list[int]]:
     """From the narrowest index, in order, in batches that grow while the page is not full."""
-    if own is not None:
-        yield [number for number in own if number > after]
+    if known is not None:
+        yield [number for number in known if number > after]
         return
     number, condition = _c.number, among(_c.target, targets or [])
     if workload is not None:
         number, condition = _usage.case_number, _usage.workload == workload
+    elif targets and len(targets) == 1:  # PostgreSQL reads the index in order only for this form
+        condition = _c.target == targets[0]
     statement = sa.select(number).where(condition).order_by(number)
     while numbers := tx.column(
         statement.where(number > after).limit(size := min(size * 4, 50_000))

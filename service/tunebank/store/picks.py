@@ -43,7 +43,10 @@ def live(tx: Transaction, selection: Selection, operations: set[str] | None = No
         conditions.append(_c.kind == selection.kind)
     if selection.workload is not None:
         used = sa.select(_usage.case_number).where(among(_usage.workload, {selection.workload, ""}))
-        conditions.append(_c.number.in_(used))
+        conditions.append(among(_c.number, used))
+    elif selection.kind and not selection.target and operations is None:
+        # Only operations have an index on their kind.
+        conditions.append(among(_c.operation, sa.select(_o.id).where(_o.kind == selection.kind)))
     statement = sa.select(_c.operation, _c.config, _c.target, _c.kind, _c.pick).where(*conditions)
     held: list[Entry] = []
     for rows in tx.stream(statement.order_by(_c.operation, _c.config, _c.target)):

@@ -38,19 +38,28 @@ class _Among(FunctionElement[bool]):
     inherit_cache = False
 
 
-def among(column: Any, values: str | Iterable[Any]) -> sa.ColumnElement[bool]:
-    """`column IN values` with one parameter, however long the list. A string names it."""
+def among(column: Any, values: str | sa.Select[Any] | Iterable[Any]) -> sa.ColumnElement[bool]:
+    """`column IN values` with one parameter, however long the list. A string names it.
+
+    A query's values are looked up one by one, where PostgreSQL might join it to the whole table.
+    """
     if isinstance(values, str):
         return _Among(column, sa.bindparam(values, type_=sa.types.NULLTYPE))
+    if isinstance(values, sa.Select):
+        return _Among(column, values.scalar_subquery())
     return _Among(column, sa.bindparam(None, list(values), type_=sa.types.NULLTYPE))
 
 
 @compiles(_Among)
 def _compile_among(element: _Among, compiler: Any, **options: Any) -> str:
-    column, values = (compiler.process(clause, **options) for clause in element.clauses)
-    if compiler.dialect.name == "sqlite":
+    left, right = element.clauses
+    column, values = compiler.process(left, **options), compiler.process(right, **options)
+    sqlite = compiler.dialect.name == "sqlite"
+    if isinstance(right, sa.ScalarSelect):
+        return f"{column} IN {values}" if sqlite else f"{column} = ANY(ARRAY{values})"
+    if sqlite:
         return f"{column} IN (SELECT value FROM json_each({values}))"
-    return f"{column} = ANY({values}::{_array_type(next(iter(element.clauses)))})"
+    return f"{column} = ANY({values}::{_array_type(left)})"
 
 
 def _array_type(column: Any) -> str:
