@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 from google.protobuf.message import Message
+from msgspec import Struct
 
 from tunebank.formats.reading import Reading
 from tunebank.rules.model import Algorithm, Entry
 from tunebank.rules.targets import Target
 
 
-class Line(NamedTuple):
+class Line(Struct, gc=False):
     """A winner on its way into a file, under one of its keys."""
 
     entry: Entry

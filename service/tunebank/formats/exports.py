@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 from tunebank.errors import InvalidInput
@@ -61,7 +62,7 @@ def _records(writer: Writer, batch: Batch) -> Iterator[bytes]:
         for format, key in e.pick.keys
         if format == writer.name
     ]
-    for _, group in groupby(lines, lambda line: line.entry.operation):
+    for _, group in groupby(lines, attrgetter("entry.operation")):
         yield from writer.records(list(group))
 
 

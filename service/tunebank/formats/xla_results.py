@@ -91,40 +91,41 @@ def _key(data: bytes) -> _Key:
 
 
 def _records(lines: Sequence[Line]) -> Iterator[bytes]:
+    for line in _loadable(lines) if len(lines) > 1 or lines[0].entry.barred_on else lines:
+        if result := _result_of(line):
+            key, hlo = _key(line.key), wire.delimited(2, line.operation_text.encode())
+            yield wire.delimited(4, b"".join((key.head, hlo, result, key.tail)))
+
+
+def _loadable(lines: Sequence[Line]) -> Iterable[Line]:
+    """One line for each key, and none that could reach a target that bars it."""
     keys = [_key(line.key) for line in lines]
     # XLA takes an unversioned entry for its own version, and so for a duplicate of that one.
     versioned = {key.device for key in keys if key.version}
-    written = set()
+    kept: dict[tuple[str, int], Line] = {}
     for line, key in zip(lines, keys, strict=True):
-        barred = line.entry.barred_on and any(
-            may_match(key.reach, parts) for parts in line.entry.barred_on
-        )
         if (
-            barred
-            or (key.device, key.version) in written
-            or (not key.version and key.device in versioned)
-            or not _has_config(line.algorithm.type, line.algorithm.data)
+            (key.version or key.device not in versioned)
+            and not any(may_match(key.reach, parts) for parts in line.entry.barred_on)
+            and _result_of(line)
         ):
-            continue
-        written.add((key.device, key.version))
-        result = _result(line.algorithm.data, line.entry.pick.scratch_bytes)
-        hlo = line.operation_text.encode()
-        yield wire.delimited(4, b"".join((key.head, wire.delimited(2, hlo), result, key.tail)))
+            kept.setdefault((key.device, key.version), line)
+    return kept.values()
 
 
-@lru_cache(maxsize=4096)
-def _has_config(type_name: str, data: bytes) -> bool:
-    """XLA counts an entry without one as a hit, and then runs its default."""
-    if type_name != RESULT_TYPE:
-        return False
-    result = AutotuneResult.FromString(data)
-    return not result.HasField("other") or bool(result.other.config.type_url)
+def _result_of(line: Line) -> bytes:
+    """Empty if there is no config: XLA would count the entry as a hit, and run its default."""
+    if line.algorithm.type != RESULT_TYPE:
+        return b""
+    return _result(line.algorithm.data, line.entry.pick.scratch_bytes)
 
 
 @lru_cache(maxsize=4096)
 def _result(data: bytes, scratch_bytes: int) -> bytes:
-    # Older XLA sizes a convolution's workspace by scratch_bytes, so it is part of the pick.
     result = AutotuneResult.FromString(data)
+    if result.HasField("other") and not result.other.config.type_url:
+        return b""
+    # Older XLA sizes a convolution's workspace by scratch_bytes, so it is part of the pick.
     result.scratch_bytes = scratch_bytes
     return wire.delimited(3, result.SerializeToString() if scratch_bytes else data)
 
