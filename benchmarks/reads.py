@@ -1,5 +1,6 @@
 """Lookups, exports, and `tunebank run`."""
 
+import itertools
 import json
 import random
 import statistics
@@ -10,7 +11,7 @@ import httpx2
 
 import fleet
 import peers
-from rig import LOGGED, median_seconds, ms, row, seconds
+from rig import LOGGED, in_turns, ms, row, seconds
 from tunebank.protocol import JSON, PROTOBUF
 
 
@@ -94,44 +95,37 @@ def exports(rig):
 
 
 def exports_of(rig, name, server, static):
-    snapshot = server.api.create_snapshot(workload="train").snapshot.id
-    first = seconds(lambda: server.get("/v1/export", snapshot=snapshot))
-    (rig.folder / "static.pb").write_bytes(server.get("/v1/export", snapshot=snapshot).content)
-    limit = median_seconds(lambda: static.get("/files/static.pb").raise_for_status(), 11)
-    changes = iter(range(100))
+    snapshot, changes = server.api.create_snapshot(workload="train").snapshot.id, itertools.count()
+
+    def export(**query):
+        return seconds(lambda: server.get("/v1/export", **query))
 
     def after_a_change():
-        server.api.push(
-            fleet.log([0], next(changes)).SerializeToString(), workload=f"w{next(changes)}"
-        )
-        return seconds(lambda: server.get("/v1/export", workload="train"))
+        change = next(changes)
+        server.api.push(fleet.log([0], change).SerializeToString(), workload=f"w{change}")
+        return export(workload="train")
 
+    def static_file():
+        return seconds(lambda: static.get("/files/static.pb").raise_for_status())
+
+    export(workload="none")  # starts a helper
+    first = export(snapshot=snapshot)
+    (rig.folder / "static.pb").write_bytes(server.get("/v1/export", snapshot=snapshot).content)
+    limit, frozen, changed, unchanged = in_turns(
+        15,
+        static_file,
+        lambda: export(snapshot=snapshot),
+        after_a_change,
+        lambda: export(workload="train"),
+    )
     for what, own, goal in (
-        (
-            "a snapshot",
-            median_seconds(lambda: server.get("/v1/export", snapshot=snapshot), 11),
-            "≤ 2",
-        ),
+        ("a snapshot", frozen, "≤ 2"),
         ("a snapshot, the first time", first, ""),
-        (
-            "live winners, unchanged",
-            median_seconds(lambda: server.get("/v1/export", workload="train")),
-            "≤ 10",
-        ),
-        (
-            "live winners, after a change",
-            statistics.median(after_a_change() for _ in range(7)),
-            "≤ 10",
-        ),
+        ("live winners, unchanged", unchanged, "≤ 10"),
+        ("live winners, after a change", changed, "≤ 10"),
     ):
-        row(
-            f"Export of 10,000, {what}, {name}",
-            ms(own),
-            "static file",
-            ms(limit),
-            own / limit,
-            goal,
-        )
+        shown = (ms(own), "static file", ms(limit), own / limit, goal)
+        row(f"Export of 10,000, {what}, {name}", *shown)
 
 
 def run(rig):
@@ -142,15 +136,12 @@ def run(rig):
         variables = {"TUNEBANK_TOKEN": server.token, "TUNEBANK_CACHE_DIR": folder}
         return seconds(lambda: server.cli("run", "--workload", "train", "--", "true", **variables))
 
-    turns = [
-        (
-            seconds(lambda: subprocess.run(imports, check=True)),
-            whole_run(next(folders)),
-            whole_run(rig.folder),
-        )
-        for _ in range(15)
-    ]
-    limit, *ours = map(statistics.median, zip(*turns, strict=True))
+    limit, *ours = in_turns(
+        15,
+        lambda: seconds(lambda: subprocess.run(imports, check=True)),
+        lambda: whole_run(next(folders)),
+        lambda: whole_run(rig.folder),
+    )
     for what, own in zip(("new host", "file held"), ours, strict=True):
         row(
             f"`tunebank run -- true`, 10,000 winners, {what}",

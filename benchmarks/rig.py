@@ -43,6 +43,12 @@ def median_seconds(work, times=5):
     return statistics.median(seconds(work) for _ in range(times))
 
 
+def in_turns(times, *measures):
+    """The median of each. They alternate, so that a drift in the machine's speed falls on all."""
+    turns = [[measure() for measure in measures] for _ in range(times)]
+    return [statistics.median(figures) for figures in zip(*turns, strict=True)]
+
+
 class Tunebank(Server):
     """With default settings, and a token."""
 
@@ -75,14 +81,15 @@ class Rig:
         self.stores = {}
         self.postgres = None
 
-    def tunebank(self, name, database):
+    def tunebank(self, database):
         """Seeded with 1,000,000 measurements over 100,000 operations."""
-        server = self.stores[name] = Tunebank(database, self.folder)
+        server = Tunebank(database, self.folder)
         self.stack.callback(server.kill)
         server.fill(0, LOGGED)
         for host in range(fleet.CANDIDATES):
             dump = fleet.dump(range(LOGGED, 100_000), host).SerializeToString()
             server.api.push(dump, source=f"trainer-{host}", workload="train")
+        return server
 
     def peer(self, command, path="/", **variables):
         """Starts a server whose command has {} for its port. Gives its URL."""
@@ -120,13 +127,13 @@ class Rig:
         p99_ms = float(number) * {"us": 0.001, "ms": 1, "s": 1000}[unit]
         return Load(float(re.search(r"Requests/sec:\s+([\d.]+)", report)[1]), p99_ms)
 
-    def lookups(self, server, operations=LOGGED, accept="application/json", duration=5):
-        keys = map(fleet.operation_id, range(operations))
+    def lookups(self, server, operations=range(LOGGED), accept="application/json", duration=5):
+        keys = map(fleet.operation_id, operations)
         path = "/v1/best?operation=KEY&device=h100_sxm"
         return self.wrk(server.url, path, keys, {**server.headers, "Accept": accept}, "", duration)
 
-    def posts(self, url, headers, operations=LOGGED):
-        keys = map(fleet.operation_id, range(operations))
+    def posts(self, url, headers, operations=range(LOGGED)):
+        keys = map(fleet.operation_id, operations)
         path = "/v1/results?operation=KEY&device=h100_sxm&compiler_version=5f621fa79dc7bc10"
         body = '{"gemm": {"algorithm": 3}, "runTime": "0.000RANDOMs"}'
         return self.wrk(url, path, keys, {**headers, "Content-Type": "application/json"}, body)

@@ -39,8 +39,8 @@ def main():
         if chosen != ["quality"]:
             rig.postgres = postgres = Postgres()
             stack.callback(postgres.close)
-            rig.tunebank("SQLite", f"sqlite:///{folder}/tunebank.db")
-            rig.tunebank("PostgreSQL", postgres.new_database())
+            rig.stores["SQLite"] = rig.tunebank(f"sqlite:///{folder}/tunebank.db")
+            rig.stores["PostgreSQL"] = rig.tunebank(postgres.new_database())
             postgres.execute("VACUUM ANALYZE", "test_0")  # as autovacuum would, within a minute
         row("Work", "Tunebank", "Beside", "Theirs", "Ratio", "Goal")
         row(*["---"] * 6)

@@ -1,13 +1,12 @@
 """Lookups beside heavy work, the other routes, and ten times the data."""
 
 import itertools
-import statistics
 import time
 from concurrent.futures import ThreadPoolExecutor
 
 import fleet
 import writes
-from rig import LOGGED, median_seconds, ms, row, seconds
+from rig import LOGGED, in_turns, median_seconds, ms, row, seconds
 from support.payloads import WRONG, fusion_log, gemm
 
 TRAIN = {"workload": "train", "compiler_version": "45"}
@@ -136,13 +135,14 @@ def ruled(rig):
         return seconds(lambda: server.get("/v1/export", **TRAIN))
 
     def measure(server):
-        return {
-            "Single posts": statistics.median(
-                1 / rig.posts(server.url, server.headers).rate for _ in range(3)
-            ),
-            "Binary log upload": writes.log_seconds(server),
-            "Export of 10,000 live winners": statistics.median(export(server) for _ in range(7)),
-        }
+        costs = in_turns(
+            3,
+            lambda: 1 / rig.posts(server.url, server.headers).rate,
+            lambda: writes.log_seconds(server),
+            lambda: export(server),
+        )
+        works = ("Single posts", "Binary log upload", "Export of 10,000 live winners")
+        return dict(zip(works, costs, strict=True))
 
     for name, server in rig.stores.items():
         before, api = measure(server), server.api
@@ -160,27 +160,17 @@ def _cost(seconds):
 
 
 def tenfold(rig):
-    server = rig.stores["SQLite"]
-
-    def measure(operations):
-        rig.lookups(server, operations)  # brings the index into the page cache
-        return {
-            "Lookups": 1 / rig.lookups(server, operations).rate,
-            "Single posts": 1 / rig.posts(server.url, server.headers, operations).rate,
-            "Binary log upload": writes.log_seconds(server),
-        }
-
-    before = measure(LOGGED)
-    server.fill(LOGGED, 1_000_000)
-    for what, cost in measure(1_000_000).items():
-        row(
-            f"{what} at 10,000,000 measurements",
-            _cost(cost),
-            "at 1,000,000",
-            _cost(before[what]),
-            cost / before[what],
-            "< 1.5",
-        )
+    usual, server = (rig.tunebank(f"sqlite:///{rig.folder}/{name}.db") for name in ("1x", "10x"))
+    server.fill(100_000, 1_000_000)
+    sizes = {usual: range(LOGGED), server: [*range(LOGGED), *range(100_000, 1_000_000)]}
+    for what, cost in {
+        "Lookups": lambda each: 1 / rig.lookups(each, sizes[each]).rate,
+        "Single posts": lambda each: 1 / rig.posts(each.url, each.headers, sizes[each]).rate,
+        "Binary log upload": writes.log_seconds,
+    }.items():
+        before, after = in_turns(5, lambda: cost(usual), lambda: cost(server))
+        shown = (_cost(after), "at 1,000,000", _cost(before), after / before, "< 1.5")
+        row(f"{what} at 10,000,000 measurements", *shown)
 
     server.kill()
     server.start()  # so that the peak is this export's

@@ -10,7 +10,7 @@ from google.protobuf import json_format, text_format
 
 import fleet
 import peers
-from rig import ms, row, seconds
+from rig import in_turns, ms, row, seconds
 from support.payloads import gemm
 from tunebank.messages import codec
 from tunebank.messages.pool import POOL
@@ -29,9 +29,7 @@ def upload_seconds(server, body):
 
 def log_seconds(server):
     """100,000 measurements of 10,000 new operations."""
-    return statistics.median(
-        upload_seconds(server, fleet.log(fresh(10_000)).SerializeToString()) for _ in range(5)
-    )
+    return upload_seconds(server, fleet.log(fresh(10_000)).SerializeToString())
 
 
 def executemany_seconds(rig, rows):
@@ -39,31 +37,37 @@ def executemany_seconds(rig, rows):
         connection.executemany("INSERT INTO results VALUES (?, 'h100_sxm', ?, ?, 0, 'host')", rows)
         connection.commit()
 
-    def timed():
-        # The copy of the log is left out, as Tunebank answers before it.
-        connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        return seconds(insert)
-
     with closing(sqlite3.connect(rig.folder / "bare.db")) as connection:
+        # The log is copied on closing, untimed: Tunebank too answers before that.
         connection.executescript(
             "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA wal_autocheckpoint = 0;"
             "CREATE TABLE IF NOT EXISTS results (operation, target, algorithm, time, scratch, source)"
         )
-        return statistics.median(timed() for _ in range(5))
+        return seconds(insert)
 
 
 def uploads(rig):
     sqlite, postgres = rig.stores.values()
-    own, what = log_seconds(sqlite), "Binary log, 100,000 measurements of 10,000 operations"
     profiles = fleet.log(fresh(10_000)).instruction_profiles
-    for key, field in (("HLO", "hlo_text"), ("fingerprint", "hlo_fingerprint")):
-        rows = [
+    by_hlo, by_fingerprint = (
+        [
             (getattr(p, field), c.config.SerializeToString(), c.run_time.nanos)
             for p in profiles
             for c in p.config_profiles
         ]
-        bare = executemany_seconds(rig, rows)
+        for field in ("hlo_text", "hlo_fingerprint")
+    )
+    own, on_postgres, *limits = in_turns(
+        5,
+        lambda: log_seconds(sqlite),
+        lambda: log_seconds(postgres),
+        lambda: executemany_seconds(rig, by_hlo),
+        lambda: executemany_seconds(rig, by_fingerprint),
+    )
+    what = "Binary log, 100,000 measurements of 10,000 operations"
+    for key, bare in zip(("HLO", "fingerprint"), limits, strict=True):
         row(what, ms(own), f"`executemany`, rows keyed by {key}", ms(bare), bare / own, "≥ 0.33")
+    row(f"{what}, PostgreSQL", ms(on_postgres), "our SQLite", ms(own), own / on_postgres, "≥ 0.5")
     _, http, run = peers.mlflow(rig)
 
     def log_batches():
@@ -78,14 +82,13 @@ def uploads(rig):
 
     other = seconds(log_batches)
     row(what, ms(own), "MLflow log-batch", ms(other), other / own, "≥ 4")
-    other = log_seconds(postgres)
-    row(f"{what}, PostgreSQL", ms(other), "our SQLite", ms(own), own / other, "≥ 0.5")
 
-    dump = fleet.dump(fresh(100_000))
-    bare = executemany_seconds(
-        rig, [(e.hlo, e.result.SerializeToString(), 1) for e in dump.results]
+    rows = [(e.hlo, e.result.SerializeToString(), 1) for e in fleet.dump(fresh(100_000)).results]
+    own, bare = in_turns(
+        3,
+        lambda: upload_seconds(sqlite, fleet.dump(fresh(100_000)).SerializeToString()),
+        lambda: executemany_seconds(rig, rows),
     )
-    own = upload_seconds(sqlite, dump.SerializeToString())
     row(
         "Binary dump, 100,000 measurements of 100,000 operations",
         ms(own),
@@ -122,12 +125,11 @@ def posts(rig):
     on_postgres = rig.postgres.new_database().replace("postgresql:", "postgresql+psycopg:")
     for name, variables in (("SQLite", {}), ("PostgreSQL", {"DATABASE": on_postgres})):
         server, plain = rig.stores[name], rig.uvicorn("plain", **variables)
-        # In turns, so that both meet the same drifts of the machine.
-        turns = [
-            (rig.posts(server.url, server.headers).rate, rig.posts(plain, {}).rate)
-            for _ in range(5)
-        ]
-        own, other = map(statistics.median, zip(*turns, strict=True))
+        own, other = in_turns(
+            5,
+            lambda: rig.posts(server.url, server.headers).rate,
+            lambda: rig.posts(plain, {}).rate,
+        )
         row(
             f"Single posts, {name}",
             f"{own:,.0f}/s",
@@ -139,7 +141,7 @@ def posts(rig):
 
 
 def history(rig):
-    server, turns = rig.stores["SQLite"], itertools.count()
+    server, turns, names = rig.stores["SQLite"], itertools.count(), itertools.count()
 
     def write(operation):
         turn = next(turns)
@@ -149,11 +151,11 @@ def history(rig):
 
     for _ in range(10_000):
         write("much tuned")
-    pairs = [
-        (seconds(lambda: write("much tuned")), seconds(lambda: write(f"new {n}")))
-        for n in range(300)
-    ]
-    own, first = map(statistics.median, zip(*pairs, strict=True))
+    own, first = in_turns(
+        300,
+        lambda: seconds(lambda: write("much tuned")),
+        lambda: seconds(lambda: write(f"new {next(names)}")),
+    )
     row(
         "A write after 10,000 uploads of its operation",
         ms(own),
@@ -167,14 +169,11 @@ def history(rig):
     logs = [fleet.log(numbers, seed).SerializeToString() for seed in range(6)]
     for turn in range(160):  # five samples from each of 32 sources fill the window
         server.api.push(logs[turn // 32], source=f"host-{turn % 32}")
-    pairs = [
-        (
-            seconds(lambda: server.api.push(logs[5], source=f"late-{n}")),
-            upload_seconds(server, fleet.log(fresh(300)).SerializeToString()),
-        )
-        for n in range(9)
-    ]
-    own, first = map(statistics.median, zip(*pairs, strict=True))
+    own, first = in_turns(
+        9,
+        lambda: seconds(lambda: server.api.push(logs[5], source=f"late-{next(names)}")),
+        lambda: upload_seconds(server, fleet.log(fresh(300)).SerializeToString()),
+    )
     row(
         "A log of 3,000 measurements into full windows",
         ms(own),
