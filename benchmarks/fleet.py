@@ -5,7 +5,8 @@ from hashlib import md5
 
 from support.payloads import H100_DNN, H100_FINGERPRINT
 from tunebank.messages.autotuner_pb2 import AllRawConfigProfiles, Backend, Config
-from tunebank.messages.autotuning_pb2 import AutotuneResults
+from tunebank.messages.autotuning_pb2 import AutotuneResults, AutotuningLogs
+from tunebank.messages.tensorflow_pb2 import ConvolutionProto
 
 CANDIDATES = 10
 
@@ -71,4 +72,23 @@ def dump(numbers, seed=0):
         result = found.results.add(device=H100_DNN, hlo=hlo(number), version=45).result
         result.triton.CopyFrom(CONFIGS[rng.randrange(40) * 5 + 1].backend_config.triton)
         result.run_time.nanos = rng.randrange(10**4, 10**6)
+    return found
+
+
+def convolutions(numbers, seed=0):
+    """TensorFlow's logs: ten cuDNN plans each, six of them with a workspace that no other has."""
+    rng, found = random.Random(seed), AutotuningLogs()
+    for number in numbers:
+        image = {"dimensions": [number, 64, 56, 56], "data_type": "kHalf"}
+        work = ConvolutionProto(kind="FORWARD", input=image, output=image, conv_scale=1)
+        work.filter.dimensions[:], work.input_address = [64, 64, 3, 3], rng.getrandbits(40)
+        work.conv_desc.paddings[:] = work.conv_desc.strides[:] = [1, 1]
+        log = found.logs.add(compute_capability={"major": 9}, cudnn_version={"major": 9})
+        log.instr.Pack(work)
+        for engine in range(CANDIDATES):
+            result = log.results.add(scratch_bytes=number * 1024 * (engine % 3))
+            result.algorithm.algo_id = engine
+            result.algorithm.tuning_knobs.update({engine: 2, 14: engine})
+            result.algorithm.workspace_size.value = result.scratch_bytes
+            result.run_time.nanos = rng.randrange(10**4, 10**6)
     return found

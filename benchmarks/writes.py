@@ -83,20 +83,20 @@ def uploads(rig):
     other = seconds(log_batches)
     row(what, ms(own), "MLflow log-batch", ms(other), other / own, "≥ 4")
 
-    rows = [(e.hlo, e.result.SerializeToString(), 1) for e in fleet.dump(fresh(100_000)).results]
-    own, bare = in_turns(
-        3,
-        lambda: upload_seconds(sqlite, fleet.dump(fresh(100_000)).SerializeToString()),
-        lambda: executemany_seconds(rig, rows),
-    )
-    row(
-        "Binary dump, 100,000 measurements of 100,000 operations",
-        ms(own),
-        "`executemany`, rows keyed by HLO",
-        ms(bare),
-        bare / own,
-        "≥ 0.33",
-    )
+    entries, logs = fleet.dump(fresh(100_000)).results, fleet.convolutions(fresh(10_000)).logs
+    dumped = [(e.hlo, e.result.SerializeToString(), 1) for e in entries]
+    logged = [(log.instr.value, r.SerializeToString(), 1) for log in logs for r in log.results]
+    for what, make, count, key, rows in (
+        ("dump", fleet.dump, 100_000, "HLO", dumped),
+        ("TensorFlow log", fleet.convolutions, 10_000, "`instr`", logged),
+    ):
+        own, bare = in_turns(
+            3,
+            lambda: upload_seconds(sqlite, make(fresh(count)).SerializeToString()),
+            lambda: executemany_seconds(rig, rows),
+        )
+        shown = (ms(own), f"`executemany`, rows keyed by {key}", ms(bare), bare / own, "≥ 0.33")
+        row(f"Binary {what}, 100,000 measurements of {count:,} operations", *shown)
 
 
 def parsing(rig):
@@ -104,7 +104,11 @@ def parsing(rig):
         ("Text", str, text_format.Parse),
         ("JSON", lambda message: json.dumps(codec.to_json(message)), json_format.Parse),
     ):
-        for what, make, count in (("log", fleet.log, 2_000), ("dump", fleet.dump, 10_000)):
+        for what, make, count in (
+            ("log", fleet.log, 2_000),
+            ("dump", fleet.dump, 10_000),
+            ("TensorFlow log", fleet.convolutions, 1_000),
+        ):
             ours, theirs = [], []
             for _ in range(3):
                 text = write(message := make(fresh(count)))

@@ -13,7 +13,7 @@ import tunebank
 from support import shared
 from support.servers import ROOT
 from test_files import SAMPLES
-from tunebank import AutotuneResult
+from tunebank import AutotuneResult, AutotuningLog
 from tunebank.messages import codec, shortcut, wire
 from tunebank.messages.canonical import canonical
 from tunebank.messages.ffi_pb2 import AttributesMapProto
@@ -163,9 +163,9 @@ def test_the_shortcut_reads_what_protobuf_reads_or_leaves_it_to_protobuf(seed):
     edits = ["", "-", "0", "{", "}", '"', "\\", "#", "\n", "null", " 1", "s", "x: 1"]
     for _ in range(3000):
         message, as_json = rng.choice([*SAMPLES.values(), odd]), rng.random() < 0.5
-        lines = (json.dumps(codec.to_json(message), indent=1) if as_json else str(message)).split(
-            "\n"
-        )
+        write = rng.choice([str, codec.to_text])  # the second expands an Any
+        whole = json.dumps(codec.to_json(message), indent=1) if as_json else write(message)
+        lines = whole.split("\n")
         at = rng.randrange(len(lines))
         cut = rng.randint(0, len(lines[at]))
         edited = lines[at][:cut] + rng.choice(edits) + lines[at][cut + rng.randrange(2) :]
@@ -182,5 +182,15 @@ def test_the_shortcut_reads_what_protobuf_reads_or_leaves_it_to_protobuf(seed):
         assert ours == parse(json.loads(text) if as_json else text, kind(), descriptor_pool=POOL), (
             text
         )
-        taken[as_json] += 1
-    assert min(taken[True], taken[False]) > 100
+        taken["json" if as_json else "expanded" if "[type." in text else "text"] += 1
+    assert min(taken["json"], taken["text"]) > 100
+    assert taken["expanded"] > 10
+
+
+def test_an_expanded_any_has_the_same_bytes_in_any_order_of_its_fields():
+    fields = ['opcode: "fusion"', "id: 0", 'name: "a"']
+    lines = ["instr {", "[type.googleapis.com/xla.HloInstructionProto] {", *fields, "}", "}"]
+    log = AutotuningLog.FromString(
+        shortcut.text_to_wire("\n".join(lines), AutotuningLog.DESCRIPTOR)
+    )
+    assert log.instr.value == wire.delimited(1, b"a") + wire.delimited(2, b"fusion")

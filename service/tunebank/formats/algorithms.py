@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import Any
 
 from google.protobuf.message import Message
+from msgspec.structs import replace
 
 from tunebank import limits
 from tunebank.errors import InvalidInput, TooLarge, brief
@@ -16,7 +17,7 @@ from tunebank.rules.ids import content_id
 from tunebank.rules.model import Algorithm
 
 RESULT_TYPE = AutotuneResult.DESCRIPTOR.full_name
-_WORKSPACE_FIELDS = ("workspace_size", "autotune_workspace_size")
+_WORKSPACE_FIELDS = frozenset({"workspace_size", "autotune_workspace_size"})
 _CACHED_BYTES = 1024
 _KINDS = {
     "ConvKey": "conv",
@@ -63,18 +64,30 @@ def make_algorithm(message: Message) -> Algorithm:
     if workspaces and min(workspaces) < 0:
         raise InvalidInput(f"the workspace size is negative ({min(workspaces)}): correct it")
     bare = canonical(message, without=_WORKSPACE_FIELDS) if workspaces else data
-    core = innermost(message)
+    family = (_family if len(bare) > _CACHED_BYTES else _known_family)(type_name, bare)
+    if not workspaces:
+        return family
+    workspace_bytes = min(max(workspaces), (1 << 63) - 1)
+    return replace(family, id=_id(type_name, data), data=data, workspace_bytes=workspace_bytes)
+
+
+def _family(type_name: str, bare: bytes) -> Algorithm:
+    """The member that names no workspace. cuDNN's others differ with every shape."""
+    message, key = message_class(type_name).FromString(bare), _id(type_name, bare)
     denied = denylist_name(message)
     return Algorithm(
-        id=_id(type_name, data),
-        family=_id(type_name, bare),
+        id=key,
+        family=key,
         alias=denied and _id(RESULT_TYPE, canonical(conv_result(*denied))),
-        kind=_KINDS.get(core.DESCRIPTOR.name, "other"),
+        kind=_KINDS.get(innermost(message).DESCRIPTOR.name, "other"),
         type=type_name,
-        data=data,
-        workspace_bytes=min(max(workspaces, default=0), (1 << 63) - 1),
+        data=bare,
+        workspace_bytes=0,
         summary=brief(summarise(message).replace("\0", " "), 240),
     )
+
+
+_known_family = lru_cache(maxsize=1 << 12)(_family)
 
 
 def message_of(algorithm: Algorithm) -> Message:

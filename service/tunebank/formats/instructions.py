@@ -5,7 +5,6 @@ from typing import Any
 
 from tunebank.errors import brief
 from tunebank.formats.hlo import NOT_THE_ALGORITHM, call_kind, check_text, show_arrays
-from tunebank.messages import codec
 from tunebank.messages.canonical import canonical, unpack
 from tunebank.messages.dnn_pb2 import ConvolutionKind, DataType
 from tunebank.messages.gpu_pb2 import ConvInstructionLog
@@ -14,15 +13,17 @@ from tunebank.messages.tensorflow_pb2 import ConvolutionProto, MatmulProto
 from tunebank.rules.ids import digest
 from tunebank.rules.model import DERIVED, DESCRIBED, Operation
 
-_NOT_THE_WORK = {
-    *("name", "id", "operand_ids", "control_predecessor_ids", "called_computation_ids"),
-    *("metadata", "original_value", "statistics_viz", "frontend_attributes"),
-    *("result_addresses", "operand_addresses"),
-    *(
-        f"{buffer}_address"
-        for buffer in ("input", "filter", "output", "bias", "side_input", *"abc")
-    ),
-}
+_NOT_THE_WORK = frozenset(
+    {
+        *("name", "id", "operand_ids", "control_predecessor_ids", "called_computation_ids"),
+        *("metadata", "original_value", "statistics_viz", "frontend_attributes"),
+        *("result_addresses", "operand_addresses"),
+        *(
+            f"{buffer}_address"
+            for buffer in ("input", "filter", "output", "bias", "side_input", *"abc")
+        ),
+    }
+)
 _NOT_THE_WORK_IN_CONFIG = {"algorithm", "tensor_ops_enabled", *NOT_THE_ALGORITHM}
 _ELEMENTS = {"kFloat": "f32", "kDouble": "f64", "kHalf": "f16", "kInt8": "s8", "kInt32": "s32"}
 
@@ -49,7 +50,7 @@ def instr_operation(instr: Any) -> Operation:
 
 def _identified(kind: str, message: Any, summary: str, shape: str = "") -> Operation:
     work = canonical(message, without=_NOT_THE_WORK)
-    text = codec.to_text(type(message).FromString(work))
+    text = str(type(message).FromString(work))
     check_text(text)
     name = digest(message.DESCRIPTOR.full_name.encode() + b"\0" + work)
     return Operation(f"{kind}:{name}", kind, brief(summary), text, shape, origin=DERIVED)
@@ -105,4 +106,5 @@ def _element(data_type: int) -> str:
 
 
 def _name(enum: Any, number: int) -> str:
-    return str(enum.Name(number) if number in enum.values() else number)
+    known = enum.DESCRIPTOR.values_by_number.get(number)
+    return str(known.name if known else number)

@@ -4,8 +4,9 @@ Identities are stored, so they can't rest on the library's "deterministic" mode,
 between its versions and doesn't look inside an `Any`.
 """
 
-from collections.abc import Collection
-from typing import Any
+from functools import cache, lru_cache
+from operator import itemgetter
+from typing import Any, NamedTuple
 
 from google.protobuf.descriptor import Descriptor
 from google.protobuf.message import DecodeError, Message
@@ -16,9 +17,10 @@ from tunebank.messages import wire
 from tunebank.messages.pool import message_class
 
 ANY = "google.protobuf.Any"
+_REMEMBERED_BYTES = 128
 
 
-def canonical(message: Message, without: Collection[str] = ()) -> bytes:
+def canonical(message: Message, without: frozenset[str] = frozenset()) -> bytes:
     """Fields by number, map entries by key, unknown fields kept.
 
     Fields named in `without` are left out at every depth.
@@ -42,10 +44,11 @@ def children(message: Message) -> list[Message]:
         inner = unpack(message)
         return [] if inner is None else [inner]
     found: list[Message] = []
+    known = _fields(message.DESCRIPTOR)
     for field, value in message.ListFields():
         if not field.message_type:
             continue
-        if field.message_type.GetOptions().map_entry:
+        if known[field.number].is_map:
             found += [child for child in value.values() if isinstance(child, Message)]
         else:
             found += value if field.is_repeated else [value]
@@ -68,7 +71,25 @@ def has_unknown_fields(message: Message) -> bool:
     )
 
 
-def _rewrite(data: bytes, descriptor: Descriptor, without: Collection[str], depth: int) -> bytes:
+class _Field(NamedTuple):
+    name: str
+    inner: Descriptor | None
+    is_map: bool
+
+
+_UNKNOWN = _Field("", None, False)
+
+
+@cache
+def _fields(descriptor: Any) -> dict[int, _Field]:
+    fields = [(field, field.message_type) for field in descriptor.fields]
+    return {
+        field.number: _Field(field.name, inner, bool(inner and inner.GetOptions().map_entry))
+        for field, inner in fields
+    }
+
+
+def _rewrite(data: bytes, descriptor: Descriptor, without: frozenset[str], depth: int) -> bytes:
     if depth > limits.NESTING:
         raise InvalidInput(f"messages are nested more than {limits.NESTING} deep")
     if descriptor.full_name == ANY:
@@ -77,19 +98,31 @@ def _rewrite(data: bytes, descriptor: Descriptor, without: Collection[str], dept
             inner_type: Any = inner.DESCRIPTOR
             packed.value = _rewrite(inner.SerializeToString(), inner_type, without, depth + 1)
         return bytes(packed.SerializeToString())
-    parts: list[tuple[int, tuple[Any, ...], bytes]] = []
+    fields, parts = _fields(descriptor), []
     for number, kind, start, payload, end in wire.records(data):
-        field = descriptor.fields_by_number.get(number)
-        record = data[start:end]
-        order: tuple[Any, ...] = ()
-        if field and field.name in without:
+        field = fields.get(number, _UNKNOWN)
+        if field.name in without:
             continue
-        if field and field.message_type and kind == wire.DELIMITED:
-            child = _rewrite(data[payload:end], field.message_type, without, depth + 1)
-            record = wire.delimited(number, child)
-            if field.message_type.GetOptions().map_entry:
-                entry: Any = message_class(field.message_type.full_name).FromString(child)
-                order = (entry.key,)
-        parts.append((number, order, record))
-    parts.sort(key=lambda part: part[:2])
-    return b"".join(part[2] for part in parts)
+        if field.inner and kind == wire.DELIMITED:
+            place = _placed if end - payload > _REMEMBERED_BYTES else _remembered
+            parts.append(place(number, field, data[payload:end], without, depth + 1))
+        else:
+            parts.append(((number,), data[start:end]))
+    parts.sort(key=itemgetter(0))
+    return b"".join([record for _, record in parts])
+
+
+def _placed(
+    number: int, field: _Field, data: bytes, without: frozenset[str], depth: int
+) -> tuple[tuple[Any, ...], bytes]:
+    """The record of a field that holds a message, after what it sorts by."""
+    assert field.inner
+    child, order = _rewrite(data, field.inner, without, depth), [number]
+    if field.is_map:
+        entry: Any = message_class(field.inner.full_name).FromString(child)
+        order.append(entry.key)
+    return tuple(order), wire.delimited(number, child)
+
+
+# Small parts, such as knobs and shapes, recur all through a file.
+_remembered = lru_cache(maxsize=1 << 13)(_placed)

@@ -15,10 +15,12 @@ from google.protobuf import json_format, text_format
 from google.protobuf.descriptor import FieldDescriptor
 
 from tunebank import limits
-from tunebank.messages.pool import POOL, message_class
-from tunebank.messages.wire import DELIMITED, varint
+from tunebank.messages.canonical import ANY
+from tunebank.messages.pool import POOL, TYPE_URL_PREFIX, message_class
+from tunebank.messages.wire import DELIMITED, delimited, varint
 
 _OPEN = re.compile(r"\s*(\w+):? \{\s*")
+_OPEN_ANY = re.compile(rf"\s*\[({re.escape(TYPE_URL_PREFIX)}[\w.]+)\]:? \{{\s*")
 _NUMBER = re.compile(r"\s*(\w+): ([1-9][0-9]{0,8})\s*")
 _STRING = re.compile(r'\s*(\w+): "((?:[^"\\]++|\\[nrt"\'\\]|\\[0-3][0-7]{2})*+)"\s*')
 _DURATION = re.compile(r"0\.([0-9]{1,9})s")
@@ -83,8 +85,10 @@ def text_to_wire(text: str, descriptor: Any) -> bytes:
         if bit < 0:
             if not outer:
                 raise Unusual
-            data = b"".join(parts)
+            data, closed = b"".join(parts), node
             node, parts, seen, tag = outer.pop()
+            if node.name == ANY:  # no later parse looks inside
+                data = message_class(closed.name).FromString(data).SerializeToString()
             parts.append(tag + varint(len(data)) + data)
         elif seen & bit or len(outer) >= limits.NESTING - 1:
             raise Unusual
@@ -106,6 +110,10 @@ def _read_line(line: str, node: _Node) -> tuple[bytes, int, _Node | None]:
         found = f.tag + varint(int(m[2])), f.bit, None
     elif (m := _OPEN.fullmatch(line)) and (f := node.fields.get(m[1])) and f.child:
         found = f.tag, f.bit, f.child
+    elif node.name == ANY and (m := _OPEN_ANY.fullmatch(line)):
+        url, value = node.fields["type_url"], node.fields["value"]
+        inner = _root(message_class(m[1]).DESCRIPTOR)
+        found = delimited(1, m[1].encode()) + value.tag, url.bit | value.bit, inner
     elif line.strip() == "}":
         found = b"", -1, None
     elif (m := _STRING.fullmatch(line)) and (f := node.fields.get(m[1])) and _holds_bytes(f):
