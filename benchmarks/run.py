@@ -21,7 +21,7 @@ PARTS = {
     for part in (
         *(reads.lookups, reads.batches, reads.exports, reads.run, scale.routes),
         *(writes.posts, writes.uploads, writes.parsing, writes.history),
-        *(scale.busy, scale.ruled, scale.tenfold, quality.quality),
+        *(scale.busy, scale.ruled, scale.targets, scale.tenfold, quality.quality),
     )
 }
 

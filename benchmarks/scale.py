@@ -159,6 +159,25 @@ def _cost(seconds):
     return ms(seconds) if seconds > 0.01 else f"{1 / seconds:,.0f}/s"
 
 
+def targets(rig):
+    """Every device and compiler version adds a case to an operation."""
+    for name, server in rig.stores.items():
+        many, one = (fleet.dump(writes.fresh(1_000)) for _ in range(2))
+        server.api.push(one.SerializeToString(), workload="one target")
+        for version in range(45, 85):
+            for entry in many.results:
+                entry.version = version
+            server.api.push(many.SerializeToString(), workload="many targets")
+        own, other = in_turns(21, *(_lookup(server, w) for w in ("many targets", "one target")))
+        shown = (ms(own), "on one", ms(other), own / other)
+        row(f"1,000 winners of operations on 40 targets, {name}", *shown)
+
+
+def _lookup(server, workload):
+    names = [operation.id for operation in server.api.operations(workload=workload)]
+    return lambda: seconds(lambda: server.api.lookup(names, compiler_version="45"))
+
+
 def tenfold(rig):
     usual, server = (rig.tunebank(f"sqlite:///{rig.folder}/{name}.db") for name in ("1x", "10x"))
     server.fill(100_000, 1_000_000)

@@ -5,14 +5,16 @@ from contextlib import closing
 
 from support.payloads import dump, gemm
 from tunebank.formats.uploads import Submission, read_upload
-from tunebank.store import checkpoints, database, operations, picks, uploads
+from tunebank.store import checkpoints, database, lookups, operations, picks, uploads
+from tunebank.store.lookups import Found, Query
 from tunebank.store.migrate import open_store
 from tunebank.store.picks import Selection
+from tunebank.store.sql import Session
 
 
-def write(store, entries, source="host", workload=""):
+def write(store, entries, source="host", workload="", **target):
     said = Submission(source=source, workload=workload)
-    return uploads.add(store, [read_upload(dump(entries), said)])[0]
+    return uploads.add(store, [read_upload(dump(entries, **target), said)])[0]
 
 
 def effort(store, read):
@@ -53,6 +55,29 @@ def test_a_workload_or_a_rare_kind_is_found_without_reading_the_rest(database, r
             count, spent = effort(store, read)
             assert count == expected
             assert spent < whole * share
+
+
+def test_lookups_read_only_the_targets_in_question_and_answer_the_same(database, monkeypatch):
+    def find(asks):
+        answers = lookups.find_now(store, asks)
+        return [a.target.compiler_version if type(a) is Found else str(a) for a in answers]
+
+    def counted(self, statement, **parameters):
+        read.extend(rows := plain(self, statement, **parameters))
+        return rows
+
+    read, plain = [], Session.rows
+    with closing(open_store(database)) as store, closing(open_store(database)) as replica:
+        for version in range(1, 11):
+            (name,) = write(store, {8: gemm(1)}, version=version).operation_ids
+        three, five, later = ((name, Query({"compiler_version": v})) for v in ("3", "5", "11"))
+        assert "was tuned under compiler 1 and " in find([three, later])[1]
+        assert "10 matching targets" in find([three, (name, Query({}))])[1]
+        write(replica, {8: gemm(1)}, version=11)
+        assert find([three, later]) == ["3", "11"]
+        monkeypatch.setattr(Session, "rows", counted)
+        assert find([three, five]) == ["3", "5"]
+        assert len(read) == 2
 
 
 def test_sqlites_log_stays_short_under_writes_that_never_pause(sqlite, tmp_path, monkeypatch):

@@ -1,6 +1,6 @@
 """Winners by operation and target."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -19,11 +19,13 @@ from tunebank.store.database import Store, Transaction
 from tunebank.store.sql import Prepared, Row, among
 
 _c = schema.cases.c
-_VERDICTS = Prepared(
-    sa.select(_c.operation, _c.config, _c.target, _c.verdict, _c.number).where(
-        among(_c.operation, "ids"), _c.verdict.is_not(None)
-    )
+_of_operations = sa.select(_c.operation, _c.config, _c.target, _c.verdict, _c.number).where(
+    among(_c.operation, "ids"), _c.verdict.is_not(None)
 )
+_VERDICTS = Prepared(_of_operations)
+_VERDICTS_EXCEPT = Prepared(_of_operations.where(sa.not_(among(_c.target, "foreign"))))
+_FEW_TARGETS = 3
+_MOST_TARGETS_PER_ASK = 16
 
 
 class Query:
@@ -42,8 +44,12 @@ class Query:
         self.max_scratch_bytes = max_scratch_bytes
         self.ready = policy == "robust" and max_scratch_bytes is None
         """Whether the stored verdict answers it."""
-        self.admits: dict[int, bool] = {}
-        """Remembers which targets match."""
+        self._admitted: dict[int, bool] = {}
+
+    def admits(self, key: int, targets: Mapping[int, Target]) -> bool:
+        if (found := self._admitted.get(key)) is None:
+            found = self._admitted[key] = matches(targets[key], self.target)
+        return found
 
 
 class Found(msgspec.Struct, gc=False):
@@ -128,18 +134,44 @@ def _choose(case: Case, algorithms: Algorithms, query: Query) -> Verdict:
 
 
 def _locate(tx: Transaction, asks: Sequence[Ask]) -> list[Row | TunebankError]:
-    rows = tx.rows(_VERDICTS, ids=[operation for operation, _ in asks])
+    """An operation gains a case with every device and version, so foreign ones are left unread."""
+    if not (foreign := _foreign(tx, asks)):
+        return _match(tx, asks, tx.rows(_VERDICTS, ids=_names(asks)))
+    located = _match(tx, asks, tx.rows(_VERDICTS_EXCEPT, ids=_names(asks), foreign=foreign))
+    # A miss must say what is stored instead.
+    if missed := {i: asks[i] for i, row in enumerate(located) if isinstance(row, NotFound)}:
+        again = list(missed.values())
+        whole = _match(tx, again, tx.rows(_VERDICTS, ids=_names(again)))
+        for i, row in zip(missed, whole, strict=True):
+            located[i] = row
+    return located
+
+
+def _names(asks: Sequence[Ask]) -> list[str]:
+    return [operation for operation, _ in asks]
+
+
+def _foreign(tx: Transaction, asks: Sequence[Ask]) -> list[int]:
+    """The targets seen so far that no ask admits, if naming them can save work."""
+    seen = tx.catalog.targets(tx, ())
+    if not _FEW_TARGETS < len(seen) <= _MOST_TARGETS_PER_ASK * len(asks):
+        return []
+    foreign = list(seen)
+    for query in {query for _, query in asks}:
+        foreign = [key for key in foreign if not query.admits(key, seen)]
+    return foreign
+
+
+def _match(tx: Transaction, asks: Sequence[Ask], rows: list[Row]) -> list[Row | TunebankError]:
     targets = tx.catalog.targets(tx, [row[2] for row in rows])
     stored: dict[str, list[Row]] = {}
     for row in rows:
         stored.setdefault(row[0], []).append(row)
     located: list[Row | TunebankError] = []
     for operation, query in asks:
-        admits, fitting = query.admits, []
+        fitting = []
         for row in stored.get(operation, ()):
-            if row[2] not in admits:
-                admits[row[2]] = matches(targets[row[2]], query.target)
-            if admits[row[2]] and row[1] == query.config:
+            if row[1] == query.config and query.admits(row[2], targets):
                 fitting.append(row)
         if len(fitting) == 1:
             located.append(fitting[0])
