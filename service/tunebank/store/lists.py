@@ -16,7 +16,7 @@ from tunebank.store.database import Transaction
 from tunebank.store.receipts import UploadRow
 from tunebank.store.rulebook import IN_FORCE, RulingRow
 from tunebank.store.snapshots import Snapshot
-from tunebank.store.sql import Row, among
+from tunebank.store.sql import Row, among, among_in_order
 
 _c, _t, _u = schema.cases.c, schema.trials.c, schema.uploads.c
 FEW = 5_000
@@ -44,17 +44,9 @@ def measurements(
     workload: str | None = None,
 ) -> Iterator[MeasurementRow]:
     """Newest trial first, read a few at a time. Retracted ones show only under their upload."""
-    conditions: list[Any] = [*_equal(_c, operation=operation)]
-    conditions += _equal(_u, source=source, workload=workload)
-    if target:
-        targets = tx.catalog.matching(tx, target)
-        if not targets:
-            return
-        # The sum keeps SQLite from the index on targets. PostgreSQL would misjudge its reach.
-        conditions.append(among(_c.target + 0 if tx.store.embedded else _c.target, targets))
-        if operation is None:
-            rare = tx.column(sa.select(_c.number).where(among(_c.target, targets)).limit(FEW + 1))
-            conditions += [among(_t.case_number, rare)] * (len(rare) <= FEW)
+    conditions = _equal(_u, source=source, workload=workload)
+    if target or operation is not None:
+        conditions.append(_of_cases(tx, operation, target))
     conditions.append(sa.not_(_u.retracted) if upload_id is None else in_upload(tx, upload_id))
     order = [_t.number.desc()]
     link = _u.id == _t.upload
@@ -76,6 +68,19 @@ def measurements(
                 if number < trial or index >= skip:
                     yield MeasurementRow((number, index), *facts, measurement)  # type: ignore[call-arg]
         trial, skip = rows[-1][0] - 1, 0
+
+
+def _of_cases(tx: Transaction, operation: str | None, target: Parts) -> Any:
+    """The condition on a trial that is joined to its case."""
+    targets, chosen = tx.catalog.matching(tx, target), _equal(_c, operation=operation)
+    # A sum keeps a planner from the index on targets.
+    chosen.append(among(_c.target + 0 if chosen else _c.target, targets))
+    numbers = tx.column(sa.select(_c.number).where(*chosen).limit(FEW + 1))
+    if len(numbers) <= FEW:
+        return among_in_order(_t.case_number, numbers)
+    # PostgreSQL would misjudge how many cases a sum admits, and start from them.
+    wide = among(_c.target + 0 if tx.store.embedded else _c.target, targets)
+    return sa.and_(wide, *_equal(_c, operation=operation))
 
 
 def upload(tx: Transaction, number: int) -> UploadRow:

@@ -10,7 +10,7 @@ from tunebank.rules.targets import Parts
 from tunebank.store import schema
 from tunebank.store.database import Transaction
 from tunebank.store.lists import FEW, in_upload
-from tunebank.store.sql import among
+from tunebank.store.sql import among, among_in_order
 
 _o, _c, _t, _usage = schema.operations.c, schema.cases.c, schema.trials.c, schema.usage.c
 _COLUMNS = (_o.id, _o.kind, _o.summary, _o.text, _o.unpooled)
@@ -129,11 +129,9 @@ def _case_numbers(
     if known is not None:
         yield [number for number in known if number > after]
         return
-    number, condition = _c.number, among(_c.target, targets or [])
+    number, condition = _c.number, among_in_order(_c.target, targets or [])
     if workload is not None:
         number, condition = _usage.case_number, _usage.workload == workload
-    elif targets and len(targets) == 1:  # PostgreSQL reads the index in order only for this form
-        condition = _c.target == targets[0]
     statement = sa.select(number).where(condition).order_by(number)
     while numbers := tx.column(
         statement.where(number > after).limit(size := min(size * 4, 50_000))

@@ -50,6 +50,11 @@ def among(column: Any, values: str | sa.Select[Any] | Iterable[Any]) -> sa.Colum
     return _Among(column, sa.bindparam(None, list(values), type_=sa.types.NULLTYPE))
 
 
+def among_in_order(column: Any, values: Sequence[Any]) -> Any:
+    """A single value is compared plainly: only then is the rest of its index read in order."""
+    return column == values[0] if len(values) == 1 else among(column, values)
+
+
 @compiles(_Among)
 def _compile_among(element: _Among, compiler: Any, **options: Any) -> str:
     left, right = element.clauses

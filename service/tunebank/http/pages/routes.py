@@ -104,7 +104,8 @@ async def operation(x: This) -> Response:
         if chosen:
             ranking = queries.ranking_of(v, p.id, chosen[0])
             recent = lists.measurements(v.tx, None, target=chosen[0].target, operation=p.id)
-            failed = _distinct_failures(islice(recent, _MEASUREMENTS_SEARCHED))
+            searched = _MEASUREMENTS_SEARCHED * any(c.failures for c in ranking.candidates)
+            failed = _distinct_failures(islice(recent, searched))
             values |= {
                 "ranking": ranking,
                 "config": chosen[0].config,
