@@ -15,12 +15,12 @@ import writes
 from rig import Rig, row
 from support.postgres import Postgres
 
-# Reads first, while the store is as it was seeded.
+# Reads first, and then the writes that add least, so that the store stays near its seeded size.
 PARTS = {
     part.__name__: part
     for part in (
         *(reads.lookups, reads.batches, reads.exports, reads.run, scale.routes),
-        *(writes.posts, writes.uploads, writes.parsing, writes.history),
+        *(writes.posts, writes.parsing, writes.history, writes.uploads),
         *(scale.busy, scale.ruled, scale.targets, scale.tenfold, quality.quality),
     )
 }

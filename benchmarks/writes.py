@@ -3,7 +3,6 @@
 import itertools
 import json
 import sqlite3
-import statistics
 from contextlib import closing
 
 from google.protobuf import json_format, text_format
@@ -109,20 +108,14 @@ def parsing(rig):
             ("dump", fleet.dump, 10_000),
             ("TensorFlow log", fleet.convolutions, 1_000),
         ):
-            ours, theirs = [], []
-            for _ in range(3):
-                text = write(message := make(fresh(count)))
-                ours.append(upload_seconds(rig.stores["SQLite"], text.encode()))
-                theirs.append(seconds(lambda: parse(text, type(message)(), descriptor_pool=POOL)))
-            own, limit = statistics.median(ours), statistics.median(theirs)
-            row(
-                f"{encoding} {what}, {len(text) / 1e6:.0f} MB",
-                ms(own),
-                "protobuf's parser alone",
-                ms(limit),
-                own / limit,
-                "≤ 1.5",
+            text = write(message := make(fresh(count)))
+            own, limit = in_turns(
+                5,
+                lambda: upload_seconds(rig.stores["SQLite"], write(make(fresh(count))).encode()),
+                lambda: seconds(lambda: parse(text, type(message)(), descriptor_pool=POOL)),
             )
+            shown = (ms(own), "protobuf's parser alone", ms(limit), own / limit, "≤ 1.5")
+            row(f"{encoding} {what}, {len(text) / 1e6:.0f} MB", *shown)
 
 
 def posts(rig):

@@ -160,9 +160,10 @@ def test_canonical_bytes_are_fixed():
 def test_the_shortcut_reads_what_protobuf_reads_or_leaves_it_to_protobuf(seed):
     rng, taken = random.Random(seed), Counter()
     odd = codec.from_text('other { name: "é\\n\\"" config { value: "\\377\\0" } }', AutotuneResult)
+    plan = AutotuneResult(scratch_bytes=1024, algorithm={"workspace_size": {"value": 1024}})
     edits = ["", "-", "0", "{", "}", '"', "\\", "#", "\n", "null", " 1", "s", "x: 1"]
     for _ in range(3000):
-        message, as_json = rng.choice([*SAMPLES.values(), odd]), rng.random() < 0.5
+        message, as_json = rng.choice([*SAMPLES.values(), odd, plan]), rng.random() < 0.5
         write = rng.choice([str, codec.to_text])  # the second expands an Any
         whole = json.dumps(codec.to_json(message), indent=1) if as_json else write(message)
         lines = whole.split("\n")

@@ -10,7 +10,7 @@ from tunebank import limits
 from tunebank.errors import InvalidInput, TooLarge, brief
 from tunebank.formats.summaries import innermost, summarise
 from tunebank.messages.autotuning_pb2 import AutotuneResult
-from tunebank.messages.canonical import canonical, children
+from tunebank.messages.canonical import canonical, split
 from tunebank.messages.dnn_pb2 import AlgorithmProto
 from tunebank.messages.pool import message_class
 from tunebank.rules.ids import content_id
@@ -59,15 +59,19 @@ def _cached(data: bytes) -> Algorithm:
 def make_algorithm(message: Message) -> Algorithm:
     if message.ByteSize() > limits.CONFIG_BYTES:
         raise TooLarge(f"an algorithm may have {limits.CONFIG_BYTES:,} bytes")
-    type_name, data = message.DESCRIPTOR.full_name, canonical(message)
-    workspaces = _workspaces(message)
+    type_name = message.DESCRIPTOR.full_name
+    data, bare, omitted = split(message, _WORKSPACE_FIELDS)
+    workspaces = [
+        getattr(size, "value", size)
+        for holder, record in omitted
+        for _, size in message_class(holder).FromString(record).ListFields()
+    ]
     if workspaces and min(workspaces) < 0:
         raise InvalidInput(f"the workspace size is negative ({min(workspaces)}): correct it")
-    bare = canonical(message, without=_WORKSPACE_FIELDS) if workspaces else data
     family = (_family if len(bare) > _CACHED_BYTES else _known_family)(type_name, bare)
-    if not workspaces:
+    if not omitted:
         return family
-    workspace_bytes = min(max(workspaces), (1 << 63) - 1)
+    workspace_bytes = min(max(workspaces, default=0), (1 << 63) - 1)
     return replace(family, id=_id(type_name, data), data=data, workspace_bytes=workspace_bytes)
 
 
@@ -111,12 +115,3 @@ def denylist_name(message: Message) -> tuple[int, bool] | None:
 
 def _id(type_name: str, data: bytes) -> int:
     return content_id(type_name.encode() + b"\0" + data)
-
-
-def _workspaces(message: Message) -> list[int]:
-    sizes = [
-        getattr(value, "value", value)
-        for field, value in message.ListFields()
-        if field.name in _WORKSPACE_FIELDS
-    ]
-    return sizes + [size for child in children(message) for size in _workspaces(child)]

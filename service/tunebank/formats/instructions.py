@@ -5,7 +5,7 @@ from typing import Any
 
 from tunebank.errors import brief
 from tunebank.formats.hlo import NOT_THE_ALGORITHM, call_kind, check_text, show_arrays
-from tunebank.messages.canonical import canonical, unpack
+from tunebank.messages.canonical import split, unpack
 from tunebank.messages.dnn_pb2 import ConvolutionKind, DataType
 from tunebank.messages.gpu_pb2 import ConvInstructionLog
 from tunebank.messages.hlo_pb2 import HloInstructionProto, PrimitiveType, ShapeProto
@@ -49,7 +49,7 @@ def instr_operation(instr: Any) -> Operation:
 
 
 def _identified(kind: str, message: Any, summary: str, shape: str = "") -> Operation:
-    work = canonical(message, without=_NOT_THE_WORK)
+    work = split(message, _NOT_THE_WORK).rest
     text = str(type(message).FromString(work))
     check_text(text)
     name = digest(message.DESCRIPTOR.full_name.encode() + b"\0" + work)

@@ -20,13 +20,24 @@ ANY = "google.protobuf.Any"
 _REMEMBERED_BYTES = 128
 
 
-def canonical(message: Message, without: frozenset[str] = frozenset()) -> bytes:
-    """Fields by number, map entries by key, unknown fields kept.
+class Split(NamedTuple):
+    """Canonical bytes, with and without some fields."""
 
-    Fields named in `without` are left out at every depth.
-    """
+    whole: bytes
+    rest: bytes
+    omitted: tuple[tuple[str, bytes], ...]
+    """Each of those fields, as the type and bytes of a message that holds nothing else."""
+
+
+def canonical(message: Message) -> bytes:
+    """Fields by number, map entries by key, unknown fields kept."""
+    return split(message, frozenset()).whole
+
+
+def split(message: Message, names: frozenset[str]) -> Split:
+    """Sets apart the fields of these names, at every depth."""
     descriptor: Any = message.DESCRIPTOR
-    return _rewrite(message.SerializePartialToString(), descriptor, without, 0)
+    return Split(*_rewrite(message.SerializePartialToString(), descriptor, names, 0))
 
 
 def unpack(packed: Any) -> Message | None:
@@ -89,39 +100,54 @@ def _fields(descriptor: Any) -> dict[int, _Field]:
     }
 
 
-def _rewrite(data: bytes, descriptor: Descriptor, without: frozenset[str], depth: int) -> bytes:
+_Split = tuple[bytes, bytes, tuple[tuple[str, bytes], ...]]
+
+
+def _rewrite(data: bytes, descriptor: Descriptor, names: frozenset[str], depth: int) -> _Split:
     if depth > limits.NESTING:
         raise InvalidInput(f"messages are nested more than {limits.NESTING} deep")
     if descriptor.full_name == ANY:
-        packed: Any = message_class(ANY).FromString(data)
-        if (inner := unpack(packed)) is not None:
-            inner_type: Any = inner.DESCRIPTOR
-            packed.value = _rewrite(inner.SerializeToString(), inner_type, without, depth + 1)
-        return bytes(packed.SerializeToString())
+        return _rewrite_any(data, names, depth)
     fields, parts = _fields(descriptor), []
+    omitted: list[tuple[str, bytes]] = []
     for number, kind, start, payload, end in wire.records(data):
         field = fields.get(number, _UNKNOWN)
-        if field.name in without:
-            continue
         if field.inner and kind == wire.DELIMITED:
             place = _placed if end - payload > _REMEMBERED_BYTES else _remembered
-            parts.append(place(number, field, data[payload:end], without, depth + 1))
+            order, whole, rest, inside = place(number, field, data[payload:end], names, depth + 1)
         else:
-            parts.append(((number,), data[start:end]))
+            order, inside = (number,), ()
+            whole = rest = data[start:end]
+        if field.name in names:
+            rest, inside = b"", ((descriptor.full_name, whole),)
+        parts.append((order, whole, rest))
+        omitted += inside
     parts.sort(key=itemgetter(0))
-    return b"".join([record for _, record in parts])
+    whole = b"".join([part[1] for part in parts])
+    return whole, b"".join([part[2] for part in parts]) if omitted else whole, tuple(omitted)
+
+
+def _rewrite_any(data: bytes, names: frozenset[str], depth: int) -> _Split:
+    packed: Any = message_class(ANY).FromString(data)
+    if (inner := unpack(packed)) is None:
+        return (data := packed.SerializeToString()), data, ()
+    descriptor: Any = inner.DESCRIPTOR
+    packed.value, rest, omitted = _rewrite(inner.SerializeToString(), descriptor, names, depth + 1)
+    whole, packed.value = packed.SerializeToString(), rest
+    return whole, packed.SerializeToString(), omitted
 
 
 def _placed(
-    number: int, field: _Field, data: bytes, without: frozenset[str], depth: int
-) -> tuple[tuple[Any, ...], bytes]:
+    number: int, field: _Field, data: bytes, names: frozenset[str], depth: int
+) -> tuple[tuple[Any, ...], *_Split]:
     """The record of a field that holds a message, after what it sorts by."""
     assert field.inner
-    child, order = _rewrite(data, field.inner, without, depth), [number]
+    whole, rest, omitted = _rewrite(data, field.inner, names, depth)
+    order, record = [number], wire.delimited(number, whole)
     if field.is_map:
-        entry: Any = message_class(field.inner.full_name).FromString(child)
+        entry: Any = message_class(field.inner.full_name).FromString(whole)
         order.append(entry.key)
-    return tuple(order), wire.delimited(number, child)
+    return tuple(order), record, wire.delimited(number, rest) if omitted else record, omitted
 
 
 # Small parts, such as knobs and shapes, recur all through a file.

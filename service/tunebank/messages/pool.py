@@ -3,6 +3,7 @@
 They have the producers' names, so in the default pool they would clash with TensorFlow's.
 """
 
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,12 @@ TYPE_URL_PREFIX = "type.googleapis.com/"
 
 def message_class(name: str) -> type[Message]:
     """The class for a full name or a type URL. Raises KeyError for an unknown one."""
-    return message_factory.GetMessageClass(POOL.FindMessageTypeByName(name.rpartition("/")[2]))
+    return _class(name.rpartition("/")[2])
+
+
+@cache
+def _class(full_name: str) -> type[Message]:
+    return message_factory.GetMessageClass(POOL.FindMessageTypeByName(full_name))
 
 
 def definitions(file_name: str) -> dict[str, Any]:

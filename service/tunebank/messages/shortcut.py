@@ -17,13 +17,14 @@ from google.protobuf.descriptor import FieldDescriptor
 from tunebank import limits
 from tunebank.messages.canonical import ANY
 from tunebank.messages.pool import POOL, TYPE_URL_PREFIX, message_class
-from tunebank.messages.wire import DELIMITED, delimited, varint
+from tunebank.messages.wire import DELIMITED, delimited, integer, varint
 
 _OPEN = re.compile(r"\s*(\w+):? \{\s*")
 _OPEN_ANY = re.compile(rf"\s*\[({re.escape(TYPE_URL_PREFIX)}[\w.]+)\]:? \{{\s*")
 _NUMBER = re.compile(r"\s*(\w+): ([1-9][0-9]{0,8})\s*")
 _STRING = re.compile(r'\s*(\w+): "((?:[^"\\]++|\\[nrt"\'\\]|\\[0-3][0-7]{2})*+)"\s*')
 _DURATION = re.compile(r"0\.([0-9]{1,9})s")
+_LONG = re.compile(r"[0-9]{1,18}")
 _INTEGERS = (FieldDescriptor.TYPE_INT32, FieldDescriptor.TYPE_INT64)
 _REMEMBERED = 2_000
 _REMEMBERED_CHARS = 300
@@ -87,8 +88,8 @@ def text_to_wire(text: str, descriptor: Any) -> bytes:
                 raise Unusual
             data, closed = b"".join(parts), node
             node, parts, seen, tag = outer.pop()
-            if node.name == ANY:  # no later parse looks inside
-                data = message_class(closed.name).FromString(data).SerializeToString()
+            if node.name == ANY:
+                data = _settled(data, closed)
             parts.append(tag + varint(len(data)) + data)
         elif seen & bit or len(outer) >= limits.NESTING - 1:
             raise Unusual
@@ -163,24 +164,49 @@ def _object(document: Any, node: _Node, depth: int) -> bytes:
                 parts.append(field.tag + varint(len(data)) + data)
         else:
             key = (name, value) if type(value) is str else (name, repr(value), None)
-            parts.append((node.known.get(key) or _read_value(key, value, field, node))[0])
+            parts.append((node.known.get(key) or _read_value(key, value, field, node, depth))[0])
     return b"".join(parts)
 
 
-def _read_value(key: Any, value: Any, field: _Field, node: _Node) -> tuple[bytes, int, None]:
-    data = None
-    if type(value) is str and not field.repeated:
-        if field.type == FieldDescriptor.TYPE_STRING:
-            data = value.encode()
-        elif field.child and field.child.name == "google.protobuf.Duration":
-            short = _DURATION.fullmatch(value)
-            data = b"\x10" + varint(int(short[1].ljust(9, "0"))) if short else None
-    if data is not None:
+def _read_value(
+    key: Any, value: Any, field: _Field, node: _Node, depth: int
+) -> tuple[bytes, int, None]:
+    if not field.repeated and (data := _plain(value, field, depth)) is not None:
         return field.tag + varint(len(data)) + data, 0, None
-    message = json_format.ParseDict(
-        {key[0]: value}, message_class(node.name)(), descriptor_pool=POOL
-    )
-    found = message.SerializePartialToString(), 0, None
+    if not field.repeated and field.type == FieldDescriptor.TYPE_INT64 and _is_long(value):
+        record = field.tag + varint(int(value))
+    else:
+        holder = message_class(node.name)()
+        json_format.ParseDict({key[0]: value}, holder, descriptor_pool=POOL)
+        record = holder.SerializePartialToString()
     if len(key[1]) < _REMEMBERED_CHARS:
-        node.remember(key, found)
-    return found
+        node.remember(key, (record, 0, None))
+    return record, 0, None
+
+
+def _plain(value: Any, field: _Field, depth: int) -> bytes | None:
+    """The content of a string, duration, size or `Any` in its usual form. These seldom repeat."""
+    if not field.child:
+        is_text = field.type == FieldDescriptor.TYPE_STRING and type(value) is str
+        return value.encode() if is_text else None
+    if field.child.name == "google.protobuf.Duration" and type(value) is str:
+        short = _DURATION.fullmatch(value)
+        return integer(2, int(short[1].ljust(9, "0"))) if short else None
+    if field.child.name == "google.protobuf.UInt64Value" and _is_long(value):
+        return integer(1, int(value))
+    if field.child.name == ANY and type(value) is dict and "@type" in value:
+        fields = dict(value)
+        inner = _root(message_class(url := fields.pop("@type")).DESCRIPTOR)
+        if not inner.special_json:
+            content = _settled(_object(fields, inner, depth + 1), inner)
+            return delimited(1, url.encode()) + delimited(2, content)
+    return None
+
+
+def _is_long(value: Any) -> bool:
+    return type(value) is str and bool(_LONG.fullmatch(value))
+
+
+def _settled(data: bytes, node: _Node) -> bytes:
+    """The content of an `Any` as protobuf writes it, since no later parse looks inside."""
+    return message_class(node.name).FromString(data).SerializeToString()

@@ -45,7 +45,7 @@ def records(data: bytes) -> Iterator[tuple[int, int, int, int, int]]:
     while at < len(data):
         if not depth:
             start = at
-        tag, at = read_varint(data, at)
+        tag, at = (data[at], at + 1) if data[at] < 128 else read_varint(data, at)
         kind, payload = tag & 7, at
         if kind == VARINT:
             at = read_varint(data, at)[1]
