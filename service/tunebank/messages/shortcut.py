@@ -172,8 +172,10 @@ def _read_value(
     key: Any, value: Any, field: _Field, node: _Node, depth: int
 ) -> tuple[bytes, int, None]:
     if not field.repeated and (data := _plain(value, field, depth)) is not None:
-        return field.tag + varint(len(data)) + data, 0, None
-    if not field.repeated and field.type == FieldDescriptor.TYPE_INT64 and _is_long(value):
+        record = field.tag + varint(len(data)) + data
+        if type(value) is str:  # texts, times and sizes seldom repeat, but a log's configs do
+            return record, 0, None
+    elif not field.repeated and field.type == FieldDescriptor.TYPE_INT64 and _is_long(value):
         record = field.tag + varint(int(value))
     else:
         holder = message_class(node.name)()
@@ -185,7 +187,7 @@ def _read_value(
 
 
 def _plain(value: Any, field: _Field, depth: int) -> bytes | None:
-    """The content of a string, duration, size or `Any` in its usual form. These seldom repeat."""
+    """The content of a string, duration, size or `Any` in its usual form."""
     if not field.child:
         is_text = field.type == FieldDescriptor.TYPE_STRING and type(value) is str
         return value.encode() if is_text else None
