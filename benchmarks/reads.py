@@ -3,7 +3,6 @@
 import itertools
 import json
 import random
-import statistics
 import subprocess
 import sys
 
@@ -71,13 +70,17 @@ def batches(rig):
     cache, rng = peers.redis_client(rig), random.Random(0)
     answer = rig.stores["SQLite"].api.best(fleet.operation_id(0)).SerializeToString()
     cache.mset(dict.fromkeys(map(fleet.operation_id, range(LOGGED)), answer))
+
+    def timed(look_up):
+        keys = [*map(fleet.operation_id, rng.sample(range(LOGGED), 1000))]
+        return seconds(lambda: look_up(keys))
+
     for name, server in rig.stores.items():
-        ours, theirs = [], []
-        for _ in range(21):
-            keys = [*map(fleet.operation_id, rng.sample(range(LOGGED), 1000))]
-            ours.append(seconds(lambda: server.api.lookup(keys, device="h100_sxm")))
-            theirs.append(seconds(lambda: [*map(cache.get, keys)]))
-        own, other = statistics.median(ours), statistics.median(theirs)
+        own, other = in_turns(
+            21,
+            lambda: timed(lambda keys: server.api.lookup(keys, device="h100_sxm")),
+            lambda: timed(lambda keys: [*map(cache.get, keys)]),
+        )
         row(
             f"1,000 winners through `Client`, {name}",
             ms(own),

@@ -49,7 +49,7 @@ def instr_operation(instr: Any) -> Operation:
 
 
 def _identified(kind: str, message: Any, summary: str, shape: str = "") -> Operation:
-    work = split(message, _NOT_THE_WORK).rest
+    _, work, _ = split(message, _NOT_THE_WORK)
     text = str(type(message).FromString(work))
     check_text(text)
     name = digest(message.DESCRIPTOR.full_name.encode() + b"\0" + work)

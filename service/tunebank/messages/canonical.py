@@ -19,25 +19,22 @@ from tunebank.messages.pool import message_class
 ANY = "google.protobuf.Any"
 _REMEMBERED_BYTES = 128
 
+Split = tuple[bytes, bytes, tuple[tuple[str, bytes], ...]]
+"""Canonical bytes with some fields, the same without them, and those fields.
 
-class Split(NamedTuple):
-    """Canonical bytes, with and without some fields."""
-
-    whole: bytes
-    rest: bytes
-    omitted: tuple[tuple[str, bytes], ...]
-    """Each of those fields, as the type and bytes of a message that holds nothing else."""
+Each field is the type and the bytes of a message that holds nothing else.
+"""
 
 
 def canonical(message: Message) -> bytes:
     """Fields by number, map entries by key, unknown fields kept."""
-    return split(message, frozenset()).whole
+    return split(message, frozenset())[0]
 
 
 def split(message: Message, names: frozenset[str]) -> Split:
     """Sets apart the fields of these names, at every depth."""
     descriptor: Any = message.DESCRIPTOR
-    return Split(*_rewrite(message.SerializePartialToString(), descriptor, names, 0))
+    return _rewrite(message.SerializePartialToString(), descriptor, names, 0)
 
 
 def unpack(packed: Any) -> Message | None:
@@ -55,11 +52,10 @@ def children(message: Message) -> list[Message]:
         inner = unpack(message)
         return [] if inner is None else [inner]
     found: list[Message] = []
-    known = _fields(message.DESCRIPTOR)
     for field, value in message.ListFields():
         if not field.message_type:
             continue
-        if known[field.number].is_map:
+        if field.message_type.GetOptions().map_entry:
             found += [child for child in value.values() if isinstance(child, Message)]
         else:
             found += value if field.is_repeated else [value]
@@ -100,10 +96,7 @@ def _fields(descriptor: Any) -> dict[int, _Field]:
     }
 
 
-_Split = tuple[bytes, bytes, tuple[tuple[str, bytes], ...]]
-
-
-def _rewrite(data: bytes, descriptor: Descriptor, names: frozenset[str], depth: int) -> _Split:
+def _rewrite(data: bytes, descriptor: Descriptor, names: frozenset[str], depth: int) -> Split:
     if depth > limits.NESTING:
         raise InvalidInput(f"messages are nested more than {limits.NESTING} deep")
     if descriptor.full_name == ANY:
@@ -127,7 +120,7 @@ def _rewrite(data: bytes, descriptor: Descriptor, names: frozenset[str], depth: 
     return whole, b"".join([part[2] for part in parts]) if omitted else whole, tuple(omitted)
 
 
-def _rewrite_any(data: bytes, names: frozenset[str], depth: int) -> _Split:
+def _rewrite_any(data: bytes, names: frozenset[str], depth: int) -> Split:
     packed: Any = message_class(ANY).FromString(data)
     if (inner := unpack(packed)) is None:
         return (data := packed.SerializeToString()), data, ()
@@ -139,7 +132,7 @@ def _rewrite_any(data: bytes, names: frozenset[str], depth: int) -> _Split:
 
 def _placed(
     number: int, field: _Field, data: bytes, names: frozenset[str], depth: int
-) -> tuple[tuple[Any, ...], *_Split]:
+) -> tuple[tuple[Any, ...], *Split]:
     """The record of a field that holds a message, after what it sorts by."""
     assert field.inner
     whole, rest, omitted = _rewrite(data, field.inner, names, depth)

@@ -8,7 +8,7 @@ import sqlalchemy as sa
 from tunebank.errors import NotFound
 from tunebank.rules.model import Measurement
 from tunebank.rules.rulings import Bars
-from tunebank.rules.targets import Parts
+from tunebank.rules.targets import Parts, matches
 from tunebank.store import schema, snapshots
 from tunebank.store.cases import unpack_bars, unpack_trial
 from tunebank.store.channels import Move
@@ -45,8 +45,10 @@ def measurements(
 ) -> Iterator[MeasurementRow]:
     """Newest trial first, read a few at a time. Retracted ones show only under their upload."""
     conditions = _equal(_u, source=source, workload=workload)
-    if target or operation is not None:
-        conditions.append(_of_cases(tx, operation, target))
+    if operation is not None:
+        conditions.append(_of_operation(tx, operation, target))
+    elif target:
+        conditions.append(_on_target(tx, target))
     conditions.append(sa.not_(_u.retracted) if upload_id is None else in_upload(tx, upload_id))
     order = [_t.number.desc()]
     link = _u.id == _t.upload
@@ -70,17 +72,19 @@ def measurements(
         trial, skip = rows[-1][0] - 1, 0
 
 
-def _of_cases(tx: Transaction, operation: str | None, target: Parts) -> Any:
-    """The condition on a trial that is joined to its case."""
-    targets, chosen = tx.catalog.matching(tx, target), _equal(_c, operation=operation)
-    # A sum keeps a planner from the index on targets.
-    chosen.append(among(_c.target + 0 if chosen else _c.target, targets))
-    numbers = tx.column(sa.select(_c.number).where(*chosen).limit(FEW + 1))
+def _of_operation(tx: Transaction, operation: str, target: Parts) -> Any:
+    own = tx.rows(sa.select(_c.number, _c.target).where(_c.operation == operation))
+    known = tx.catalog.targets(tx, (key for _, key in own))
+    return among_in_order(_t.case_number, [n for n, key in own if matches(known[key], target)])
+
+
+def _on_target(tx: Transaction, target: Parts) -> Any:
+    targets = tx.catalog.matching(tx, target)
+    numbers = tx.column(sa.select(_c.number).where(among(_c.target, targets)).limit(FEW + 1))
     if len(numbers) <= FEW:
         return among_in_order(_t.case_number, numbers)
-    # PostgreSQL would misjudge how many cases a sum admits, and start from them.
-    wide = among(_c.target + 0 if tx.store.embedded else _c.target, targets)
-    return sa.and_(wide, *_equal(_c, operation=operation))
+    # The sum keeps SQLite from the index on targets. PostgreSQL would misjudge how many it admits.
+    return among(_c.target + 0 if tx.store.embedded else _c.target, targets)
 
 
 def upload(tx: Transaction, number: int) -> UploadRow:

@@ -135,20 +135,13 @@ def _choose(case: Case, algorithms: Algorithms, query: Query) -> Verdict:
 
 def _locate(tx: Transaction, asks: Sequence[Ask]) -> list[Row | TunebankError]:
     """An operation gains a case with every device and version, so foreign ones are left unread."""
-    if not (foreign := _foreign(tx, asks)):
-        return _match(tx, asks, tx.rows(_VERDICTS, ids=_names(asks)))
-    located = _match(tx, asks, tx.rows(_VERDICTS_EXCEPT, ids=_names(asks), foreign=foreign))
+    foreign = _foreign(tx, asks)
+    located = _match(tx, asks, foreign)
     # A miss must say what is stored instead.
-    if missed := {i: asks[i] for i, row in enumerate(located) if isinstance(row, NotFound)}:
-        again = list(missed.values())
-        whole = _match(tx, again, tx.rows(_VERDICTS, ids=_names(again)))
-        for i, row in zip(missed, whole, strict=True):
+    if foreign and (missed := [i for i, row in enumerate(located) if isinstance(row, NotFound)]):
+        for i, row in zip(missed, _match(tx, [asks[i] for i in missed], []), strict=True):
             located[i] = row
     return located
-
-
-def _names(asks: Sequence[Ask]) -> list[str]:
-    return [operation for operation, _ in asks]
 
 
 def _foreign(tx: Transaction, asks: Sequence[Ask]) -> list[int]:
@@ -162,7 +155,12 @@ def _foreign(tx: Transaction, asks: Sequence[Ask]) -> list[int]:
     return foreign
 
 
-def _match(tx: Transaction, asks: Sequence[Ask], rows: list[Row]) -> list[Row | TunebankError]:
+def _match(tx: Transaction, asks: Sequence[Ask], foreign: list[int]) -> list[Row | TunebankError]:
+    ids = [operation for operation, _ in asks]
+    if foreign:
+        rows = tx.rows(_VERDICTS_EXCEPT, ids=ids, foreign=foreign)
+    else:
+        rows = tx.rows(_VERDICTS, ids=ids)
     targets = tx.catalog.targets(tx, [row[2] for row in rows])
     stored: dict[str, list[Row]] = {}
     for row in rows:
